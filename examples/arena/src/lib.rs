@@ -1,0 +1,1 @@
+//! The sample game of nebula-mesh.

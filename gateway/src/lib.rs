@@ -1,0 +1,1 @@
+//! The nebula-mesh gateway: one connection for each player.

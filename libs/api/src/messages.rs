@@ -1,0 +1,214 @@
+//! What travels on a process's stream to the control plane.
+//!
+//! A stream can break with messages in flight, so every request may be repeated on the next one.
+
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::time::Duration;
+
+use nebula_world::WorldSpec;
+use serde::{Deserialize, Serialize};
+
+use crate::{Change, Snapshot};
+
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Upper bounds of the tick-time histogram in seconds, close together around the 16.7 ms budget.
+pub const TICK_BUCKETS: [f64; 24] = [
+    0.0001, 0.00025, 0.0005, 0.001, 0.002, 0.003, 0.004, 0.006, 0.008, 0.010, 0.011, 0.012, 0.013, 0.014, 0.015,
+    0.0167, 0.018, 0.020, 0.025, 0.033, 0.050, 0.100, 0.250, 1.0,
+];
+
+/// What a core hears from the shell that keeps its stream open.
+#[derive(Clone, Debug, PartialEq)]
+pub enum LinkEvent {
+    /// A new stream is open. The core must introduce itself again.
+    Up,
+    Message(FromLedger),
+    Down,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum ToLedger {
+    /// First on a worker's stream. Answered with `Registered` and a snapshot, or with `Fenced`.
+    RegisterWorker(WorkerRegistration),
+    /// First on a gateway's stream. Answered with a snapshot, or with `Fenced`.
+    RegisterGateway(GatewayRegistration),
+    /// First on an operator's stream. Answered with a snapshot, and with `Leading` when its turn comes.
+    RegisterOperator { id: String },
+
+    WorkerHeartbeat(WorkerHeartbeat),
+    GatewayHeartbeat(GatewayHeartbeat),
+    OperatorHeartbeat,
+    /// The sender is about to exit: remove its row now.
+    Leave,
+
+    /// A worker is running out of ids. Answered with `Ids`.
+    MoreIds,
+    /// From a lease's owner: the game has put its initial entities in the container.
+    Seeded { container: String },
+    /// From the target or the owner of a lease that is moving to `target`: it has done its part of the stage.
+    LeaseProgress { container: String, epoch: u64, target: String, step: LeaseStep },
+
+    /// A gateway wants the one connection of `identity`. Answered with `Granted` or `Refused`.
+    Claim { claim: u64, identity: String, fresh_client_id: u64, presented: Option<PresentedSession> },
+    /// Which worker has this session's pawn, or is to make it? Answered with `Located`.
+    Locate { identity: String, generation: u64, proposed_worker: String },
+    /// The gateway no longer has the connection. With `end`, the session is over and is forgotten.
+    Release { identity: String, generation: u64, end: bool },
+
+    /// From the leading operator only.
+    Intent(Intent),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum FromLedger {
+    /// `ids` is a fresh range of 48-bit sequence numbers that is never issued again.
+    Registered { index: u16, ids: Range<u64> },
+    Ids(Range<u64>),
+    /// This incarnation was declared dead. The process must drop its state and register as a new one.
+    Fenced { reason: String },
+    Snapshot(Snapshot),
+    /// One commit's changes.
+    Changes(Vec<Change>),
+
+    Granted { claim: u64, identity: String, client_id: u64, generation: u64, reclaimed: bool },
+    Refused { claim: u64, reason: String },
+    /// The player connected elsewhere: close this connection, and answer with `Release` even if it is unknown.
+    Evict { identity: String, generation: u64 },
+    Located { client_id: u64, generation: u64, worker: String },
+
+    /// This operator's intents are now accepted, until its stream breaks.
+    Leading,
+    /// To the leading operator, once a heartbeat interval: what workers reported since the last one.
+    Load(Vec<WorkerLoad>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkerRegistration {
+    pub id: String,
+    pub incarnation: u32,
+    /// This incarnation has been registered before. If the ledger has no row for it, it was declared dead.
+    pub resuming: bool,
+    pub pool: String,
+    pub node: Option<String>,
+    pub udp: SocketAddr,
+    /// A TCP port that answers for as long as the process lives.
+    pub probe: Option<SocketAddr>,
+    /// Every pawn it owns. Heartbeats carry the changes.
+    pub pawns: Vec<Pawn>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GatewayRegistration {
+    pub id: String,
+    pub incarnation: u32,
+    pub resuming: bool,
+    pub probe: Option<SocketAddr>,
+    /// Every session it holds. The ledger releases the others that it has down for this gateway.
+    pub sessions: Vec<HeldSession>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HeldSession {
+    pub identity: String,
+    pub generation: u64,
+}
+
+/// What a verified session token says.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PresentedSession {
+    pub client_id: u64,
+    pub generation: u64,
+}
+
+/// An entry of the pawn directory. Of two reports for a client, the one with the greater `(generation,
+/// epoch)` is the newer.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pawn {
+    pub client_id: u64,
+    pub generation: u64,
+    pub epoch: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct WorkerHeartbeat {
+    pub ready: bool,
+    /// It was told to stop, and asks for its leases to be moved.
+    pub draining: bool,
+    pub at_capacity: bool,
+    /// Owned; no ghosts.
+    pub entities: u32,
+    pub players: u32,
+    /// Entities handed to other workers since the process started.
+    pub handovers: u64,
+    /// Ticks since the last heartbeat in each of `TICK_BUCKETS` (not cumulative), then those above the last.
+    pub tick_histogram: Vec<u32>,
+    /// The containers that hold an entity.
+    pub containers: Vec<ContainerLoad>,
+    /// Pawns that it spawned, received or saw reclaimed since the last heartbeat.
+    pub pawns_gained: Vec<Pawn>,
+    /// Client ids whose pawn it despawned since the last heartbeat. A pawn that was handed over is not listed.
+    pub pawns_ended: Vec<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ContainerLoad {
+    pub container: String,
+    pub entities: u32,
+    pub players: u32,
+    /// Its share of the mean tick since the last heartbeat.
+    pub tick_ms: f32,
+    /// Entities that left it since the last heartbeat, by the container that they entered.
+    pub crossings: Vec<(String, u32)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct GatewayHeartbeat {
+    pub clients: u32,
+    /// Welcomed, and not placed yet.
+    pub waiting: u32,
+    pub draining: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkerLoad {
+    pub worker: String,
+    pub entities: u32,
+    pub tick_histogram: Vec<u32>,
+    pub containers: Vec<ContainerLoad>,
+}
+
+/// A lease with an owner goes to `draining` after `Prepared` and `Copied`, and to `active` after `Released`.
+/// One without an owner goes to `active` after `Prepared`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum LeaseStep {
+    /// The target can run the container.
+    Prepared,
+    /// The target has a ghost of everything in the container.
+    Copied,
+    /// The target has acknowledged every entity.
+    Released,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Intent {
+    /// Publishes the world, and makes an orphaned lease for each container that has none.
+    SetWorld(WorldSpec),
+    /// Starts moving a lease, if it is still at `epoch` and is not draining.
+    Assign { container: String, epoch: u64, worker: String },
+    DrainWorker { worker: String },
+}

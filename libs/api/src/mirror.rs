@@ -1,0 +1,52 @@
+//! A watcher's copy of the ledger.
+
+use std::collections::BTreeMap;
+
+use nebula_world::WorldSpec;
+
+use crate::{Change, GatewayRow, LeaseRow, Snapshot, WorkerRow};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Mirror {
+    pub world: Option<WorldSpec>,
+    pub workers: BTreeMap<String, WorkerRow>,
+    pub gateways: BTreeMap<String, GatewayRow>,
+    pub leases: BTreeMap<String, LeaseRow>,
+}
+
+impl Mirror {
+    pub fn apply(&mut self, change: Change) {
+        match change {
+            Change::World(world) => self.world = Some(world),
+            Change::Worker(row) => drop(self.workers.insert(row.id.clone(), row)),
+            Change::WorkerGone(id) => drop(self.workers.remove(&id)),
+            Change::Gateway(row) => drop(self.gateways.insert(row.id.clone(), row)),
+            Change::GatewayGone(id) => drop(self.gateways.remove(&id)),
+            Change::Lease(row) => drop(self.leases.insert(row.container.clone(), row)),
+            Change::LeaseGone(container) => drop(self.leases.remove(&container)),
+        }
+    }
+
+    /// The changes that turn this copy into `snapshot`, so that a watcher needs one code path for both.
+    pub fn changes_to(&self, snapshot: Snapshot) -> Vec<Change> {
+        let mut changes = Vec::new();
+        changes.extend(snapshot.world.filter(|world| self.world.as_ref() != Some(world)).map(Change::World));
+        diff(&self.workers, snapshot.workers, |row| &row.id, Change::Worker, Change::WorkerGone, &mut changes);
+        diff(&self.gateways, snapshot.gateways, |row| &row.id, Change::Gateway, Change::GatewayGone, &mut changes);
+        diff(&self.leases, snapshot.leases, |row| &row.container, Change::Lease, Change::LeaseGone, &mut changes);
+        changes
+    }
+}
+
+fn diff<Row: PartialEq>(
+    held: &BTreeMap<String, Row>,
+    rows: Vec<Row>,
+    key: fn(&Row) -> &String,
+    upsert: fn(Row) -> Change,
+    remove: fn(String) -> Change,
+    changes: &mut Vec<Change>,
+) {
+    let kept: std::collections::BTreeSet<&String> = rows.iter().map(key).collect();
+    changes.extend(held.keys().filter(|id| !kept.contains(id)).cloned().map(remove));
+    changes.extend(rows.into_iter().filter(|row| held.get(key(row)) != Some(row)).map(upsert));
+}

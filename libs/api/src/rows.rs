@@ -1,0 +1,90 @@
+//! The rows of the ledger that every process watches.
+
+use std::net::SocketAddr;
+
+use nebula_world::WorldSpec;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkerRow {
+    pub id: String,
+    /// Random, and new at each registration. A verdict fences one incarnation.
+    pub incarnation: u32,
+    /// The lowest index that was free, from 1.
+    pub index: u16,
+    pub pool: String,
+    /// The machine it runs on, where that is known.
+    pub node: Option<String>,
+    /// Where gateways and other workers dial it.
+    pub udp: SocketAddr,
+    /// It has the world loaded and can take leases.
+    pub ready: bool,
+    /// It must give up its leases, and gets no more.
+    pub draining: bool,
+    /// It has no room for another player.
+    pub at_capacity: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GatewayRow {
+    pub id: String,
+    pub incarnation: u32,
+    pub draining: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum LeaseState {
+    /// `target` is getting ready. The owner, if there is one, keeps serving and copies its entities over.
+    Assigning,
+    Active,
+    /// The owner is handing everything to `target`.
+    Draining,
+    Orphaned,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LeaseRow {
+    pub container: String,
+    pub owner: Option<String>,
+    pub target: Option<String>,
+    pub epoch: u64,
+    pub state: LeaseState,
+    /// The game has put its initial entities in the container.
+    pub seeded: bool,
+}
+
+impl LeaseRow {
+    /// The worker that entities in the container belong on, and the epoch at which that holds. A draining
+    /// lease already counts as its target's, so a drain that is undone must skip an epoch.
+    pub fn holder(&self) -> (Option<&str>, u64) {
+        match self.state {
+            LeaseState::Draining => (self.target.as_deref(), self.epoch + 1),
+            _ => (self.owner.as_deref(), self.epoch),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Snapshot {
+    pub world: Option<WorldSpec>,
+    pub workers: Vec<WorkerRow>,
+    pub gateways: Vec<GatewayRow>,
+    pub leases: Vec<LeaseRow>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Change {
+    World(WorldSpec),
+    Worker(WorkerRow),
+    WorkerGone(String),
+    Gateway(GatewayRow),
+    GatewayGone(String),
+    Lease(LeaseRow),
+    LeaseGone(String),
+}

@@ -1,0 +1,1 @@
+//! Player tokens, peer credentials and OpenID Connect for nebula-mesh.

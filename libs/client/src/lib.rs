@@ -1,0 +1,1 @@
+//! A Rust client for nebula-mesh and Nebula protocol 30.

@@ -1,0 +1,1 @@
+//! Container placement and pool scaling for nebula-mesh, as pure functions.

@@ -1,0 +1,1 @@
+//! What every nebula-mesh process needs: logs, health, metrics, secrets and signals.

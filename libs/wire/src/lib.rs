@@ -1,0 +1,1 @@
+//! Nebula protocol 30: message types and codecs.

@@ -1,0 +1,1 @@
+//! The tree of nested containers that makes a nebula-mesh world.

@@ -1,0 +1,1 @@
+//! The nebula-mesh operator: runs workers and places containers on them.

@@ -1,0 +1,1 @@
+//! The whole of nebula-mesh on a simulated clock and network.

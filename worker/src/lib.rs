@@ -1,0 +1,1 @@
+//! The nebula-mesh game SDK and the worker that runs it.
