@@ -1,0 +1,169 @@
+//! The checks that turn a spec into containers.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use glam::{DQuat, DVec3, EulerRot};
+
+use crate::{
+    Container, ContainerIndex, ContainerSpec, Frame, MAX_CONTAINERS, MAX_DEPTH, MAX_ID_LENGTH, Problem,
+    ScopeTemplate, Seam, WorldError, WorldSpec,
+};
+
+/// Beyond this, `f64` no longer resolves a millimetre.
+const MAX_COORDINATE: f64 = 1e12;
+
+pub(crate) type Ids = BTreeMap<String, ContainerIndex>;
+
+impl WorldSpec {
+    /// Checks that this spec can replace `live` during play: every container keeps its wire index.
+    pub fn check_follows(&self, live: &WorldSpec) -> Result<(), WorldError> {
+        let kept = |index: usize, id: &str| self.containers.get(index).is_some_and(|new| new.id == id);
+        match live.containers.iter().enumerate().find(|(index, old)| !kept(*index, &old.id)) {
+            Some((index, old)) => {
+                Err(Problem::ShiftedIndex { id: old.id.clone(), index }.at(format!("containers.{index}")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+/// Returns the containers without their neighbours.
+pub(crate) fn resolve(spec: &WorldSpec) -> Result<(Vec<Container>, Ids), WorldError> {
+    let specs = spec.containers.as_slice();
+    let ids = check_containers(specs)?;
+    check_templates(&spec.scope_templates)?;
+    let parents = find_parents(specs, &ids)?;
+
+    let containers = specs.iter().enumerate().map(|(index, container)| {
+        let lineage = lineage(index, specs, &parents)?;
+        let frame = lineage.iter().rev().fold(Frame::IDENTITY, |frame, &at| {
+            frame.child(specs[at].center.into(), specs[at].rotation.map_or(DQuat::IDENTITY, from_degrees))
+        });
+        Ok(Container {
+            id: container.id.clone(),
+            parent: parents[index],
+            depth: (lineage.len() - 1) as u8,
+            size: container.size.into(),
+            spawn: container.spawn,
+            frame,
+            neighbours: Vec::new(),
+            seam: find_seam(container, &ids)
+                .map_err(|problem| problem.at(format!("containers.{index}.seam.between")))?,
+        })
+    });
+    Ok((containers.collect::<Result<_, _>>()?, ids))
+}
+
+fn from_degrees(angles: [f64; 3]) -> DQuat {
+    let [x, y, z] = angles.map(f64::to_radians);
+    DQuat::from_euler(EulerRot::YXZ, y, x, z)
+}
+
+fn check_containers(specs: &[ContainerSpec]) -> Result<Ids, WorldError> {
+    match specs.len() {
+        0 => return Err(Problem::Empty.at("containers")),
+        count if count > MAX_CONTAINERS => return Err(Problem::TooMany(count).at("containers")),
+        _ => {}
+    }
+    let mut ids = Ids::new();
+    for (container, index) in specs.iter().zip(0..) {
+        let at = |(field, problem): (&str, Problem)| problem.at(format!("containers.{index}.{field}"));
+        let id = &container.id;
+        check_id(id, ids.insert(id.clone(), index).is_none()).map_err(at)?;
+        if id.starts_with("rt_") || id.contains('#') {
+            return Err(at(("id", Problem::ReservedId(id.clone()))));
+        }
+        check_box(id, container.center, container.size).map_err(at)?;
+        check_range(id, "rotation", container.rotation.unwrap_or_default()).map_err(at)?;
+    }
+    Ok(ids)
+}
+
+fn check_templates(templates: &[ScopeTemplate]) -> Result<(), WorldError> {
+    let mut template_ids = BTreeSet::new();
+    for (index, template) in templates.iter().enumerate() {
+        let path = format!("scopeTemplates.{index}");
+        check_id(&template.id, template_ids.insert(&template.id))
+            .map_err(|(field, problem)| problem.at(format!("{path}.{field}")))?;
+        if template.parts.is_empty() {
+            return Err(Problem::EmptyTemplate(template.id.clone()).at(format!("{path}.parts")));
+        }
+        let mut part_ids = BTreeSet::new();
+        for (index, part) in template.parts.iter().enumerate() {
+            check_id(&part.id, part_ids.insert(&part.id))
+                .and_then(|()| check_box(&part.id, part.center, part.size))
+                .map_err(|(field, problem)| problem.at(format!("{path}.parts.{index}.{field}")))?;
+        }
+    }
+    Ok(())
+}
+
+/// The error names the field at fault.
+type FieldCheck = Result<(), (&'static str, Problem)>;
+
+fn check_id(id: &str, unique: bool) -> FieldCheck {
+    if id.is_empty() || id.len() > MAX_ID_LENGTH || id.trim() != id || id.contains(char::is_control) {
+        return Err(("id", Problem::MalformedId));
+    }
+    if unique { Ok(()) } else { Err(("id", Problem::DuplicateId(id.into()))) }
+}
+
+fn check_box(id: &str, center: [f64; 3], size: [f64; 3]) -> FieldCheck {
+    check_range(id, "center", center)?;
+    check_range(id, "size", size)?;
+    if DVec3::from(size).min_element() > 0.0 { Ok(()) } else { Err(("size", Problem::FlatSize(id.into()))) }
+}
+
+fn check_range(id: &str, field: &'static str, vector: [f64; 3]) -> FieldCheck {
+    if vector.iter().all(|value| value.abs() <= MAX_COORDINATE) {
+        Ok(())
+    } else {
+        Err((field, Problem::OutOfRange { id: id.into(), field }))
+    }
+}
+
+fn find_parents(specs: &[ContainerSpec], ids: &Ids) -> Result<Vec<Option<ContainerIndex>>, WorldError> {
+    let find = |(index, container): (usize, &ContainerSpec)| {
+        let Some(parent) = &container.parent else { return Ok(None) };
+        ids.get(parent).copied().map(Some).ok_or_else(|| {
+            Problem::UnknownParent { id: container.id.clone(), parent: parent.clone() }
+                .at(format!("containers.{index}.parent"))
+        })
+    };
+    specs.iter().enumerate().map(find).collect()
+}
+
+/// The container at `index`, then its ancestors from the nearest.
+fn lineage(
+    index: usize,
+    specs: &[ContainerSpec],
+    parents: &[Option<ContainerIndex>],
+) -> Result<Vec<usize>, WorldError> {
+    let mut lineage = vec![index];
+    let mut next = parents[index];
+    while let Some(parent) = next.map(usize::from) {
+        if let Some(start) = lineage.iter().position(|&seen| seen == parent) {
+            let cycle = lineage[start..].iter().chain([&parent]).map(|&at| specs[at].id.clone());
+            return Err(Problem::Cycle(cycle.collect()).at(format!("containers.{parent}.parent")));
+        }
+        if lineage.len() > MAX_DEPTH {
+            return Err(Problem::TooDeep(specs[index].id.clone()).at(format!("containers.{index}.parent")));
+        }
+        lineage.push(parent);
+        next = parents[parent];
+    }
+    Ok(lineage)
+}
+
+fn find_seam(container: &ContainerSpec, ids: &Ids) -> Result<Option<Seam>, Problem> {
+    let Some(seam) = &container.seam else { return Ok(None) };
+    let id = &container.id;
+    let [first, second] = &seam.between;
+    if first == second || seam.between.contains(id) {
+        return Err(Problem::DegenerateSeam(id.clone()));
+    }
+    let find = |side: &String| {
+        ids.get(side).copied().ok_or_else(|| Problem::UnknownSeamSide { id: id.clone(), side: side.clone() })
+    };
+    Ok(Some(Seam { between: [find(first)?, find(second)?], approach_ms: seam.approach_ms }))
+}
