@@ -7,12 +7,16 @@ mod container;
 mod error;
 mod frame;
 mod index;
+mod manifest;
 mod spec;
+#[cfg(test)]
+mod tests;
 mod validate;
 mod world;
 
 pub use container::{Container, ContainerIndex, Seam};
 pub use error::{Problem, WorldError};
 pub use frame::Frame;
+pub use manifest::{API_VERSION, Document, FileError, Manifest, parse_world};
 pub use spec::*;
 pub use world::World;
