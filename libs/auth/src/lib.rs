@@ -1,1 +1,17 @@
 //! Player tokens, peer credentials and OpenID Connect for nebula-mesh.
+
+mod keyring;
+mod peer;
+mod player;
+
+use aws_lc_rs::digest;
+
+pub use keyring::{EmptyKeyring, Keyring};
+pub use peer::{CredentialError, PeerName};
+pub use player::{PlayerKeys, Session, claims_to_be_anonymous, identity};
+
+fn sha256(parts: &[&[u8]]) -> [u8; 32] {
+    let mut context = digest::Context::new(&digest::SHA256);
+    parts.iter().for_each(|part| context.update(part));
+    context.finish().as_ref().try_into().expect("SHA-256 has 32 bytes")
+}
