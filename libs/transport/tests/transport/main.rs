@@ -1,0 +1,8 @@
+//! The transport through its public interface.
+
+mod abuse;
+mod delivery;
+mod encryption;
+mod network;
+mod sockets;
+mod traces;
