@@ -1,1 +1,71 @@
-fn main() {}
+//! The `nebula-mesh` binary: every service, and the tools around them.
+
+mod admin;
+mod dev;
+mod world;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+/// One seamless multiplayer world on many game servers
+#[derive(Parser)]
+#[command(name = "nebula-mesh", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a whole mesh on this machine
+    Dev(dev::Args),
+    /// Run the operator, which starts worker pods and places containers on them
+    Operator(nebula_operator::Args),
+    /// Run the control plane, which keeps the ledger of workers, leases and players
+    Controlplane(nebula_controlplane::Args),
+    /// Show the workers, leases and gateways of a mesh
+    Status(admin::StatusArgs),
+    /// Move a container to a worker, and wait until it is there
+    Move(admin::MoveArgs),
+    /// Empty a worker or a gateway, and wait until it is empty
+    Drain(admin::DrainArgs),
+    /// Work with world files
+    #[command(subcommand)]
+    World(world::WorldCommand),
+    /// Print the custom resource definitions
+    Crds(world::CrdsArgs),
+}
+
+impl Command {
+    fn run(self) -> Result<()> {
+        match self {
+            Self::Dev(args) => dev::run(args),
+            Self::Operator(args) => nebula_operator::run(args),
+            Self::Controlplane(args) => nebula_controlplane::run(args),
+            Self::Status(args) => admin::status(args),
+            Self::Move(args) => admin::move_container(args),
+            Self::Drain(args) => admin::drain(args),
+            Self::World(command) => world::world(command),
+            Self::Crds(args) => world::crds(args),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    nebula_service::init_logs();
+    match cli.command.run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Runs a tool's async part on the calling thread.
+fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(future)
+}

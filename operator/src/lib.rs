@@ -1,1 +1,13 @@
 //! The nebula-mesh operator: runs workers and places containers on them.
+//!
+//! The [`Orchestrator`] makes every decision and does no I/O. [`run`] drives it from Kubernetes resources and
+//! carries its actions out as pods; `nebula-mesh dev` drives it from a file, with child processes.
+
+mod cluster;
+mod names;
+mod orchestrator;
+pub mod prometheus;
+pub mod resources;
+
+pub use cluster::{Args, apply_definitions, run};
+pub use orchestrator::*;

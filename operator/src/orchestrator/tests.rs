@@ -1,0 +1,4 @@
+mod fleet;
+mod mesh;
+mod placement;
+mod scaling;
