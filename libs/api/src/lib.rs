@@ -1,12 +1,21 @@
 //! The nebula-mesh control plane's types and client.
 //!
 //! A process keeps one stream to the control plane. It sends [`ToLedger`], receives [`FromLedger`], and
-//! folds the snapshot and the changes into a [`Mirror`].
+//! folds the snapshot and the changes into a [`Mirror`]. [`Link`] keeps that stream open. Tools use
+//! [`Client`], which speaks plain HTTP.
 
+mod client;
+mod dev;
+mod link;
 mod messages;
 mod mirror;
 mod rows;
+mod status;
 
+pub use client::{Client, ClientError, ControlPlaneUrl};
+pub use dev::{DevManifest, DevProcess};
+pub use link::Link;
 pub use messages::*;
 pub use mirror::Mirror;
 pub use rows::*;
+pub use status::*;

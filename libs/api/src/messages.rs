@@ -9,15 +9,21 @@ use std::time::Duration;
 use nebula_world::WorldSpec;
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, Snapshot};
+use crate::{Change, PoolReport, Snapshot};
 
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Upper bounds of the tick-time histogram in seconds, close together around the 16.7 ms budget.
 pub const TICK_BUCKETS: [f64; 24] = [
-    0.0001, 0.00025, 0.0005, 0.001, 0.002, 0.003, 0.004, 0.006, 0.008, 0.010, 0.011, 0.012, 0.013, 0.014, 0.015,
-    0.0167, 0.018, 0.020, 0.025, 0.033, 0.050, 0.100, 0.250, 1.0,
+    0.0001, 0.00025, 0.0005, 0.001, 0.002, 0.003, 0.004, 0.006, 0.008, 0.010, 0.011, 0.012, 0.013, 0.014,
+    0.015, 0.0167, 0.018, 0.020, 0.025, 0.033, 0.050, 0.100, 0.250, 1.0,
 ];
+
+/// Where the control plane serves the stream, as a WebSocket with one JSON message in each text frame.
+pub const STREAM_PATH: &str = "/v1/stream";
+
+/// The control plane pings each stream this often, so that a process can tell a quiet stream from a dead one.
+pub const PING_INTERVAL: Duration = Duration::from_millis(500);
 
 /// What a core hears from the shell that keeps its stream open.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,7 +42,9 @@ pub enum ToLedger {
     /// First on a gateway's stream. Answered with a snapshot, or with `Fenced`.
     RegisterGateway(GatewayRegistration),
     /// First on an operator's stream. Answered with a snapshot, and with `Leading` when its turn comes.
-    RegisterOperator { id: String },
+    RegisterOperator {
+        id: String,
+    },
 
     WorkerHeartbeat(WorkerHeartbeat),
     GatewayHeartbeat(GatewayHeartbeat),
@@ -47,16 +55,37 @@ pub enum ToLedger {
     /// A worker is running out of ids. Answered with `Ids`.
     MoreIds,
     /// From a lease's owner: the game has put its initial entities in the container.
-    Seeded { container: String },
+    Seeded {
+        container: String,
+    },
     /// From the target or the owner of a lease that is moving to `target`: it has done its part of the stage.
-    LeaseProgress { container: String, epoch: u64, target: String, step: LeaseStep },
+    LeaseProgress {
+        container: String,
+        epoch: u64,
+        target: String,
+        step: LeaseStep,
+    },
 
     /// A gateway wants the one connection of `identity`. Answered with `Granted` or `Refused`.
-    Claim { claim: u64, identity: String, fresh_client_id: u64, presented: Option<PresentedSession> },
-    /// Which worker has this session's pawn, or is to make it? Answered with `Located`.
-    Locate { identity: String, generation: u64, proposed_worker: String },
+    Claim {
+        claim: u64,
+        identity: String,
+        fresh_client_id: u64,
+        presented: Option<PresentedSession>,
+    },
+    /// Which worker has this session's pawn, or is to make it? Answered with `Located`, unless the gateway no
+    /// longer holds the session, or the answer would be a proposed worker that has died since.
+    Locate {
+        identity: String,
+        generation: u64,
+        proposed_worker: String,
+    },
     /// The gateway no longer has the connection. With `end`, the session is over and is forgotten.
-    Release { identity: String, generation: u64, end: bool },
+    Release {
+        identity: String,
+        generation: u64,
+        end: bool,
+    },
 
     /// From the leading operator only.
     Intent(Intent),
@@ -66,23 +95,44 @@ pub enum ToLedger {
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum FromLedger {
     /// `ids` is a fresh range of 48-bit sequence numbers that is never issued again.
-    Registered { index: u16, ids: Range<u64> },
+    Registered {
+        index: u16,
+        ids: Range<u64>,
+    },
     Ids(Range<u64>),
     /// This incarnation was declared dead. The process must drop its state and register as a new one.
-    Fenced { reason: String },
+    Fenced {
+        reason: String,
+    },
     Snapshot(Snapshot),
     /// One commit's changes.
     Changes(Vec<Change>),
 
-    Granted { claim: u64, identity: String, client_id: u64, generation: u64, reclaimed: bool },
-    Refused { claim: u64, reason: String },
+    Granted {
+        claim: u64,
+        identity: String,
+        client_id: u64,
+        generation: u64,
+        reclaimed: bool,
+    },
+    Refused {
+        claim: u64,
+        reason: String,
+    },
     /// The player connected elsewhere: close this connection, and answer with `Release` even if it is unknown.
-    Evict { identity: String, generation: u64 },
-    Located { client_id: u64, generation: u64, worker: String },
+    Evict {
+        identity: String,
+        generation: u64,
+    },
+    Located {
+        client_id: u64,
+        generation: u64,
+        worker: String,
+    },
 
     /// This operator's intents are now accepted, until its stream breaks.
     Leading,
-    /// To the leading operator, once a heartbeat interval: what workers reported since the last one.
+    /// To the leading operator, once a heartbeat interval: one entry for each heartbeat since the last one.
     Load(Vec<WorkerLoad>),
 }
 
@@ -117,6 +167,7 @@ pub struct GatewayRegistration {
 #[serde(rename_all = "camelCase")]
 pub struct HeldSession {
     pub identity: String,
+    pub client_id: u64,
     pub generation: u64,
 }
 
@@ -145,6 +196,8 @@ pub struct WorkerHeartbeat {
     /// It was told to stop, and asks for its leases to be moved.
     pub draining: bool,
     pub at_capacity: bool,
+    /// It has always-relevant or far entities, so every gateway must link to it.
+    pub wide_entities: bool,
     /// Owned; no ghosts.
     pub entities: u32,
     pub players: u32,
@@ -206,9 +259,20 @@ pub enum LeaseStep {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Intent {
-    /// Publishes the world, and makes an orphaned lease for each container that has none.
+    /// Publishes the world, makes an orphaned lease for each container that has none, and removes the leases
+    /// of containers that are gone.
     SetWorld(WorldSpec),
-    /// Starts moving a lease, if it is still at `epoch` and is not draining.
-    Assign { container: String, epoch: u64, worker: String },
-    DrainWorker { worker: String },
+    /// Starts moving a lease, if it is still at `epoch` and is not draining, and the worker is ready and not
+    /// draining. A move under way gets the new target, or is called off if `worker` is the owner.
+    Assign {
+        container: String,
+        epoch: u64,
+        worker: String,
+        reason: String,
+    },
+    DrainWorker {
+        worker: String,
+    },
+    /// What the status says about the pools. It is kept in memory only.
+    Pools(Vec<PoolReport>),
 }

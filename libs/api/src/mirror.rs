@@ -31,9 +31,30 @@ impl Mirror {
     pub fn changes_to(&self, snapshot: Snapshot) -> Vec<Change> {
         let mut changes = Vec::new();
         changes.extend(snapshot.world.filter(|world| self.world.as_ref() != Some(world)).map(Change::World));
-        diff(&self.workers, snapshot.workers, |row| &row.id, Change::Worker, Change::WorkerGone, &mut changes);
-        diff(&self.gateways, snapshot.gateways, |row| &row.id, Change::Gateway, Change::GatewayGone, &mut changes);
-        diff(&self.leases, snapshot.leases, |row| &row.container, Change::Lease, Change::LeaseGone, &mut changes);
+        diff(
+            &self.workers,
+            snapshot.workers,
+            |row| &row.id,
+            Change::Worker,
+            Change::WorkerGone,
+            &mut changes,
+        );
+        diff(
+            &self.gateways,
+            snapshot.gateways,
+            |row| &row.id,
+            Change::Gateway,
+            Change::GatewayGone,
+            &mut changes,
+        );
+        diff(
+            &self.leases,
+            snapshot.leases,
+            |row| &row.container,
+            Change::Lease,
+            Change::LeaseGone,
+            &mut changes,
+        );
         changes
     }
 }

@@ -24,6 +24,8 @@ pub struct WorkerRow {
     pub draining: bool,
     /// It has no room for another player.
     pub at_capacity: bool,
+    /// It has always-relevant or far entities, so every gateway must link to it.
+    pub wide_entities: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +57,23 @@ pub struct LeaseRow {
     pub state: LeaseState,
     /// The game has put its initial entities in the container.
     pub seeded: bool,
+    /// Why it is where it is, or is going where it is going.
+    pub reason: String,
+    /// A person chose its worker, with `nebula-mesh move`.
+    pub manual: bool,
+}
+
+impl LeaseState {
+    pub const ALL: [Self; 4] = [Self::Assigning, Self::Active, Self::Draining, Self::Orphaned];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Assigning => "assigning",
+            Self::Active => "active",
+            Self::Draining => "draining",
+            Self::Orphaned => "orphaned",
+        }
+    }
 }
 
 impl LeaseRow {

@@ -1,0 +1,128 @@
+//! The HTTP client that tools use.
+
+use std::error::Error;
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use reqwest::{RequestBuilder, Response, StatusCode, Url};
+
+use crate::{DrainRequest, ErrorBody, MoveRequest, STREAM_PATH, Status};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The control plane's address, as `http://HOST:PORT`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ControlPlaneUrl(String);
+
+impl ControlPlaneUrl {
+    pub(crate) fn stream(&self) -> String {
+        format!("{}{STREAM_PATH}", self.0.replacen("http", "ws", 1))
+    }
+}
+
+impl FromStr for ControlPlaneUrl {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Url::parse(text.trim())
+            .ok()
+            .filter(|url| url.scheme() == "http" && url.username().is_empty() && url.password().is_none())
+            .filter(|url| url.query().is_none() && url.fragment().is_none())
+            .map(|url| Self(url.as_str().trim_end_matches('/').to_owned()))
+            .ok_or("expected http://HOST:PORT")
+    }
+}
+
+impl fmt::Display for ControlPlaneUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    /// Worth trying again: the control plane is restarting, or has no leader.
+    #[error("cannot reach the control plane at {url}: {cause}")]
+    Unavailable { url: ControlPlaneUrl, cause: String },
+    #[error("{0}")]
+    Refused(String),
+}
+
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    url: ControlPlaneUrl,
+    token: String,
+}
+
+impl Client {
+    pub fn new(url: ControlPlaneUrl, token: &str) -> Self {
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .timeout(REQUEST_TIMEOUT)
+            .build()
+            .expect("a client without certificates or a proxy has nothing to load");
+        Self { http, url, token: token.to_owned() }
+    }
+
+    pub async fn status(&self) -> Result<Status, ClientError> {
+        let response = self.send(self.http.get(format!("{}/v1/status", self.url))).await?;
+        response.json().await.map_err(|error| self.unavailable(root_cause(&error)))
+    }
+
+    /// Returns once the move has begun.
+    pub async fn move_container(&self, container: &str, worker: &str) -> Result<(), ClientError> {
+        let body = MoveRequest { container: container.to_owned(), worker: worker.to_owned() };
+        self.send(self.http.post(format!("{}/v1/move", self.url)).json(&body)).await.map(drop)
+    }
+
+    /// Returns once the worker or gateway is marked as draining.
+    pub async fn drain(&self, id: &str) -> Result<(), ClientError> {
+        let body = DrainRequest { id: id.to_owned() };
+        self.send(self.http.post(format!("{}/v1/drain", self.url)).json(&body)).await.map(drop)
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Response, ClientError> {
+        let sent = request.bearer_auth(&self.token).send().await;
+        let response = sent.map_err(|error| self.unavailable(root_cause(&error)))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let message = match response.json::<ErrorBody>().await {
+            Ok(body) => body.error,
+            Err(_) => format!("{} answered {status}; is it a nebula-mesh control plane?", self.url),
+        };
+        Err(match status {
+            StatusCode::SERVICE_UNAVAILABLE => self.unavailable(message),
+            _ => ClientError::Refused(message),
+        })
+    }
+
+    fn unavailable(&self, cause: String) -> ClientError {
+        ClientError::Unavailable { url: self.url.clone(), cause }
+    }
+}
+
+fn root_cause(mut error: &dyn Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_is_plain_http_without_credentials() {
+        let url: ControlPlaneUrl = " http://[::1]:7080/\n".parse().unwrap();
+        assert_eq!(url.stream(), "ws://[::1]:7080/v1/stream");
+        for bad in ["localhost:7080", "ftp://host", "http://user:secret@host", "http://host?a=b", ""] {
+            assert!(bad.parse::<ControlPlaneUrl>().is_err(), "{bad}");
+        }
+    }
+}
