@@ -1,1 +1,15 @@
 //! The nebula-mesh control plane: the ledger, its stores and its HTTP API.
+//!
+//! [`Ledger`] holds every rule and does no I/O. A store only saves its rows, and the server owns the sockets
+//! and the clock.
+
+mod ledger;
+mod records;
+mod server;
+mod store;
+
+pub use ledger::{
+    Cause, Config, Ledger, Output, Probe, ProbeResult, Refusal, Role, StreamId, TIMER_INTERVAL, next_term,
+};
+pub use records::*;
+pub use server::{Args, run};

@@ -1,0 +1,93 @@
+//! The status as tables.
+
+use nebula_api::Status;
+
+pub fn render(status: &Status) -> String {
+    let or_dash = |text: &Option<String>| text.clone().unwrap_or_else(|| "-".to_owned());
+    let totals = &status.totals;
+    let summary = format!(
+        "{} players, {} entities, {} handovers, p99 tick {:.2} ms, operator {}",
+        totals.players,
+        totals.entities,
+        totals.handovers,
+        totals.tick_p99_ms,
+        status.operator.as_deref().unwrap_or("absent"),
+    );
+    let pools = table(
+        ["POOL", "WORKERS", "WARM", "REASON"],
+        status
+            .pools
+            .iter()
+            .map(|it| [it.name.clone(), it.workers.to_string(), it.warm.to_string(), it.reason.clone()]),
+    );
+    let workers = table(
+        ["WORKER", "INDEX", "POOL", "STATE", "P99 MS", "ENTITIES", "PLAYERS", "NODE"],
+        status.workers.iter().map(|it| {
+            [
+                it.id.clone(),
+                it.index.to_string(),
+                it.pool.clone(),
+                it.state.as_str().to_owned(),
+                format!("{:.2}", it.tick_p99_ms),
+                it.entities.to_string(),
+                it.players.to_string(),
+                or_dash(&it.node),
+            ]
+        }),
+    );
+    let leases = table(
+        ["CONTAINER", "OWNER", "EPOCH", "STATE", "TARGET", "REASON"],
+        status.leases.iter().map(|it| {
+            [
+                it.container.clone(),
+                or_dash(&it.owner),
+                it.epoch.to_string(),
+                it.state.as_str().to_owned(),
+                or_dash(&it.target),
+                it.reason.clone(),
+            ]
+        }),
+    );
+    let gateways = table(
+        ["GATEWAY", "STATE", "CLIENTS", "WAITING"],
+        status.gateways.iter().map(|it| {
+            let state = if it.draining { "draining" } else { "serving" };
+            [it.id.clone(), state.to_owned(), it.clients.to_string(), it.waiting.to_string()]
+        }),
+    );
+    [Some(summary), pools, workers, leases, gateways].into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+}
+
+/// `None` if there are no rows.
+fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Option<String> {
+    let rows: Vec<_> = std::iter::once(header.map(str::to_owned)).chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        cells.trim_end().to_owned()
+    };
+    (rows.len() > 1).then(|| rows.iter().map(line).collect::<Vec<_>>().join("\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use nebula_api::GatewayStatus;
+
+    use super::*;
+
+    #[test]
+    fn columns_line_up_and_empty_tables_are_left_out() {
+        let gateway =
+            |id: &str, draining| GatewayStatus { id: id.to_owned(), clients: 12, waiting: 0, draining };
+        let status =
+            Status { gateways: vec![gateway("g1", false), gateway("gateway-2", true)], ..Status::default() };
+        assert_eq!(
+            render(&status),
+            "0 players, 0 entities, 0 handovers, p99 tick 0.00 ms, operator absent\n\n\
+             GATEWAY    STATE     CLIENTS  WAITING\n\
+             g1         serving   12       0\n\
+             gateway-2  draining  12       0"
+        );
+    }
+}

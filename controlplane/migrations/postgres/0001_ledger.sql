@@ -1,0 +1,65 @@
+-- One row. Every transaction starts by advancing it, so a deposed leader can write nothing.
+CREATE TABLE leadership (
+    term bigint NOT NULL,
+    commit_number bigint NOT NULL,
+    leader_id text,
+    leader_address text
+);
+CREATE UNIQUE INDEX leadership_has_one_row ON leadership ((true));
+INSERT INTO leadership VALUES (0, 0, NULL, NULL);
+
+-- Single values, as JSON: the world, and the next free id.
+CREATE TABLE settings (
+    name text PRIMARY KEY,
+    value text NOT NULL
+);
+
+CREATE TABLE workers (
+    id text PRIMARY KEY,
+    incarnation bigint NOT NULL,
+    worker_index integer NOT NULL,
+    pool text NOT NULL,
+    node text,
+    udp text NOT NULL,
+    probe text,
+    ready boolean NOT NULL,
+    draining boolean NOT NULL,
+    at_capacity boolean NOT NULL,
+    wide_entities boolean NOT NULL,
+    heartbeat_at timestamptz,
+    expires_at timestamptz
+) WITH (fillfactor = 50);
+
+CREATE TABLE gateways (
+    id text PRIMARY KEY,
+    incarnation bigint NOT NULL,
+    probe text,
+    draining boolean NOT NULL
+);
+
+CREATE TABLE container_leases (
+    container_id text PRIMARY KEY,
+    owner_node text,
+    target_node text,
+    epoch bigint NOT NULL,
+    state text NOT NULL CHECK (state IN ('assigning', 'active', 'draining', 'orphaned')),
+    seeded boolean NOT NULL,
+    reason text NOT NULL,
+    manual boolean NOT NULL
+);
+
+-- A heartbeat renews all of a worker's leases with one write.
+CREATE VIEW leases AS
+SELECT container_id, owner_node, epoch, state, heartbeat_at, expires_at, target_node, reason
+FROM container_leases LEFT JOIN workers ON workers.id = owner_node;
+
+CREATE TABLE sessions (
+    identity text PRIMARY KEY,
+    client_id text NOT NULL,
+    generation bigint NOT NULL,
+    gateway text,
+    claim text NOT NULL,
+    reclaimed boolean NOT NULL,
+    reserved_worker text,
+    released_at bigint
+);

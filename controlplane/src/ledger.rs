@@ -1,0 +1,399 @@
+//! The ledger: a state machine that does no I/O and reads no clock.
+//!
+//! Tell it what happened with [`Ledger::handle_message`], [`Ledger::handle_closed`] and
+//! [`Ledger::handle_probe`], and call [`Ledger::handle_timer`] every [`TIMER_INTERVAL`]. After any of them:
+//!
+//! 1. Call [`Ledger::poll_batch`]. Commit the batch if there is one, call [`Ledger::committed`], and poll again.
+//!    Input may go on meanwhile; it goes into the next batch.
+//! 2. Carry out everything that [`Ledger::poll_output`] returns. Nothing comes out before its cause is
+//!    committed.
+//!
+//! If a batch cannot be committed, close every stream, drop the ledger and load a new one.
+
+mod floors;
+mod leases;
+mod liveness;
+mod members;
+mod sessions;
+mod status;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem::take;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use nebula_api::{
+    Change, FromLedger, HEARTBEAT_INTERVAL, Intent, Mirror, PoolReport, Snapshot, ToLedger, WorkerLoad,
+};
+use nebula_wire::Now;
+
+use self::floors::Floors;
+pub use self::floors::next_term;
+use self::leases::Steps;
+use self::liveness::Life;
+pub use self::liveness::{Cause, ProbeResult};
+use self::sessions::Sessions;
+use self::status::Reports;
+use crate::records::{Batch, GatewayRecord, LeaseRecord, Saved, WorkerRecord, Writes};
+
+pub const TIMER_INTERVAL: Duration = Duration::from_millis(25);
+
+/// How often the leader commits even with nothing to say, which renews its hold and writes out heartbeats.
+const RENEWAL_INTERVAL: Duration = Duration::from_millis(500);
+
+/// The longest id or identity, in bytes.
+const MAX_KEY: usize = 253;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// How long a worker or gateway may be silent.
+    pub lifetime: Duration,
+    /// How long those on the books have to find a new leader. Never less than `lifetime`.
+    pub start_grace: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { lifetime: Duration::from_millis(1250), start_grace: Duration::ZERO }
+    }
+}
+
+/// Chosen by the caller, and never used for two streams.
+pub type StreamId = u64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Output {
+    /// Streams that have closed meanwhile are skipped.
+    Send { to: Vec<StreamId>, message: FromLedger },
+    /// Close the stream after what was sent on it.
+    Close(StreamId),
+    /// Try a TCP connection, and report back with [`Ledger::handle_probe`].
+    Probe(Probe),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Probe {
+    pub address: SocketAddr,
+    member: Member,
+    incarnation: u32,
+}
+
+/// Why a person's request was turned down.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    Unknown(String),
+    #[error("{0}")]
+    Conflict(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Worker,
+    Gateway,
+    Operator,
+}
+
+impl Role {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Worker => "worker",
+            Self::Gateway => "gateway",
+            Self::Operator => "operator",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Member {
+    role: Role,
+    id: String,
+}
+
+impl Member {
+    fn new(role: Role, id: &str) -> Self {
+        Self { role, id: id.to_owned() }
+    }
+}
+
+/// What has happened since the last batch was cut.
+#[derive(Default)]
+struct Pending {
+    changes: Vec<Change>,
+    world: bool,
+    next_id: bool,
+    workers: BTreeSet<String>,
+    gateways: BTreeSet<String>,
+    leases: BTreeSet<String>,
+    /// Sent ahead of the snapshot.
+    greetings: Vec<Output>,
+    /// Streams that are owed a snapshot.
+    newcomers: BTreeSet<StreamId>,
+    replies: Vec<Output>,
+}
+
+pub struct Ledger {
+    config: Config,
+    term: u64,
+    commit: u64,
+    floors: Floors,
+    rows: Mirror,
+    /// How far each moving lease has come. Workers say so again after an election.
+    steps: BTreeMap<String, Steps>,
+    sessions: Sessions,
+    reports: Reports,
+    lives: BTreeMap<Member, Life>,
+    streams: BTreeMap<StreamId, Member>,
+    /// In order of arrival. The first leads.
+    operators: VecDeque<String>,
+    pools: Vec<PoolReport>,
+    load: Vec<WorkerLoad>,
+    verdicts: BTreeMap<(Role, Cause), u64>,
+
+    last_timer: Instant,
+    load_due: Instant,
+    renewal_due: Instant,
+
+    pending: Pending,
+    /// What waits for the batch that is being committed.
+    in_flight: Option<Vec<Output>>,
+    ready: VecDeque<Output>,
+}
+
+impl Ledger {
+    /// `saved.term` is the term that was just won: [`next_term`] of the one before.
+    pub fn new(config: Config, now: Now, saved: Saved) -> Self {
+        let mut ledger = Self {
+            config,
+            term: saved.term,
+            commit: saved.commit,
+            floors: Floors::new(saved.term, saved.next_id, now.wall),
+            rows: Mirror { world: saved.world, ..Mirror::default() },
+            steps: BTreeMap::new(),
+            sessions: Sessions::new(saved.sessions, now),
+            reports: Reports::default(),
+            lives: BTreeMap::new(),
+            streams: BTreeMap::new(),
+            operators: VecDeque::new(),
+            pools: Vec::new(),
+            load: Vec::new(),
+            verdicts: BTreeMap::new(),
+            last_timer: now.mono,
+            load_due: now.mono,
+            renewal_due: now.mono,
+            pending: Pending::default(),
+            in_flight: None,
+            ready: VecDeque::new(),
+        };
+        let deadline = now.mono + config.start_grace.max(config.lifetime);
+        for (id, record) in saved.workers {
+            let life = Life::inherited(record.incarnation, record.probe, now.mono, deadline);
+            ledger.lives.insert(Member::new(Role::Worker, &id), life);
+            ledger.rows.workers.insert(id, record.into_row());
+        }
+        for (id, record) in saved.gateways {
+            let life = Life::inherited(record.incarnation, record.probe, now.mono, deadline);
+            ledger.lives.insert(Member::new(Role::Gateway, &id), life);
+            ledger.rows.gateways.insert(id, record.into_row());
+        }
+        ledger.rows.leases = saved.leases.into_iter().map(|(id, record)| (id, record.into_row())).collect();
+        ledger
+    }
+
+    pub fn handle_message(&mut self, now: Now, stream: StreamId, message: ToLedger) {
+        let Some(member) = self.streams.get(&stream).cloned() else {
+            return match message {
+                ToLedger::RegisterWorker(worker) => self.register_worker(now, stream, worker),
+                ToLedger::RegisterGateway(gateway) => self.register_gateway(now, stream, gateway),
+                ToLedger::RegisterOperator { id } => self.register_operator(now, stream, id),
+                _ => self.pending.replies.push(Output::Close(stream)),
+            };
+        };
+        self.hear(now, &member);
+        let id = member.id.as_str();
+        match (member.role, message) {
+            (_, ToLedger::Leave) => self.remove(now, &member, Cause::Left),
+
+            (Role::Worker, ToLedger::WorkerHeartbeat(heartbeat)) => self.worker_heartbeat(id, heartbeat),
+            (Role::Worker, ToLedger::MoreIds) => {
+                let ids = self.issue_ids();
+                self.reply(stream, FromLedger::Ids(ids));
+            }
+            (Role::Worker, ToLedger::Seeded { container }) => self.mark_seeded(id, &container),
+            (Role::Worker, ToLedger::LeaseProgress { container, epoch, target, step }) => {
+                self.lease_progress(id, &container, epoch, &target, step);
+            }
+
+            (Role::Gateway, ToLedger::GatewayHeartbeat(heartbeat)) => self.gateway_heartbeat(id, heartbeat),
+            (Role::Gateway, ToLedger::Claim { claim, identity, fresh_client_id, presented }) => {
+                let claim = sessions::Claim { gateway: member.id, claim, fresh_client_id, presented };
+                self.claim(now, identity, claim);
+            }
+            (Role::Gateway, ToLedger::Locate { identity, generation, proposed_worker }) => {
+                self.locate(identity, sessions::Locate { gateway: member.id, generation, proposed_worker });
+            }
+            (Role::Gateway, ToLedger::Release { identity, generation, end }) => {
+                self.release(now, id, &identity, generation, end);
+            }
+
+            (Role::Operator, ToLedger::OperatorHeartbeat) => {}
+            (Role::Operator, ToLedger::Intent(intent)) => {
+                if self.operators.front() == Some(&member.id) {
+                    self.apply_intent(intent);
+                }
+            }
+
+            (role, _) => {
+                tracing::warn!(role = role.as_str(), id, "closing a stream that sent a message out of place");
+                self.pending.replies.push(Output::Close(stream));
+                self.handle_closed(now, stream);
+            }
+        }
+    }
+
+    pub fn handle_timer(&mut self, now: Now) {
+        self.check_lives(now);
+        self.expire_claims_and_sessions(now);
+        if now.mono >= self.load_due {
+            self.load_due = now.mono + HEARTBEAT_INTERVAL;
+            let load = take(&mut self.load);
+            self.tell_leading_operator(FromLedger::Load(load));
+        }
+    }
+
+    /// The next batch to commit. `None` while one is being committed, or if there is no need for one.
+    pub fn poll_batch(&mut self, now: Now) -> Option<Batch> {
+        if self.in_flight.is_some() {
+            return None;
+        }
+        let pending = take(&mut self.pending);
+        let mut batch = self.rows_to_save(&pending);
+        let outputs = self.outputs_of(pending);
+        let renewing = now.mono >= self.renewal_due;
+        if !renewing && batch == Batch::default() {
+            self.ready.extend(outputs);
+            return None;
+        }
+        if renewing {
+            self.renewal_due = now.mono + RENEWAL_INTERVAL;
+        }
+        batch.heartbeats = self.heartbeats(now, |worker| renewing || batch.workers.contains_key(worker));
+        self.commit += 1;
+        (batch.term, batch.number) = (self.term, self.commit);
+        self.in_flight = Some(outputs);
+        Some(batch)
+    }
+
+    /// The batch from [`Ledger::poll_batch`] is durable.
+    pub fn committed(&mut self) {
+        self.ready.extend(self.in_flight.take().expect("a batch was being committed"));
+    }
+
+    pub fn poll_output(&mut self) -> Option<Output> {
+        self.ready.pop_front()
+    }
+
+    /// The watched rows, with changes that are not committed yet.
+    pub fn rows(&self) -> &Mirror {
+        &self.rows
+    }
+
+    fn apply_intent(&mut self, intent: Intent) {
+        let outcome = match intent {
+            Intent::SetWorld(world) => return self.set_world(world),
+            Intent::Pools(pools) => return self.pools = pools,
+            Intent::Assign { container, epoch, worker, reason } => {
+                self.assign(&container, Some(epoch), &worker, reason)
+            }
+            Intent::DrainWorker { worker } => self.drain(&worker),
+        };
+        if let Err(refusal) = outcome {
+            tracing::debug!(%refusal, "an intent was overtaken by events");
+        }
+    }
+
+    /// Every change to a watched row goes through here, so that it is saved and then announced.
+    fn change(&mut self, change: Change) {
+        let pending = &mut self.pending;
+        match &change {
+            Change::World(_) => pending.world = true,
+            Change::Worker(nebula_api::WorkerRow { id, .. }) | Change::WorkerGone(id) => {
+                pending.workers.insert(id.clone());
+            }
+            Change::Gateway(nebula_api::GatewayRow { id, .. }) | Change::GatewayGone(id) => {
+                pending.gateways.insert(id.clone());
+            }
+            Change::Lease(nebula_api::LeaseRow { container, .. }) | Change::LeaseGone(container) => {
+                pending.leases.insert(container.clone());
+            }
+        }
+        pending.changes.push(change.clone());
+        self.rows.apply(change);
+    }
+
+    fn reply(&mut self, stream: StreamId, message: FromLedger) {
+        self.pending.replies.push(Output::Send { to: vec![stream], message });
+    }
+
+    /// A member that has no stream asks again when it is back.
+    fn tell(&mut self, role: Role, id: &str, message: FromLedger) {
+        if let Some(stream) = self.lives.get(&Member::new(role, id)).and_then(|life| life.stream) {
+            self.reply(stream, message);
+        }
+    }
+
+    fn tell_leading_operator(&mut self, message: FromLedger) {
+        if let Some(leader) = self.operators.front().cloned() {
+            self.tell(Role::Operator, &leader, message);
+        }
+    }
+
+    fn rows_to_save(&mut self, pending: &Pending) -> Batch {
+        fn writes<Row: Clone, Record>(
+            keys: &BTreeSet<String>,
+            rows: &BTreeMap<String, Row>,
+            record: impl Fn(&str, Row) -> Record,
+        ) -> Writes<Record> {
+            keys.iter().map(|key| (key.clone(), rows.get(key).map(|row| record(key, row.clone())))).collect()
+        }
+        let sessions = self.sessions.take_writes();
+        let probe = |role, id: &str| self.lives.get(&Member::new(role, id)).and_then(Life::proven_probe);
+        Batch {
+            world: self.rows.world.as_ref().filter(|_| pending.world).cloned(),
+            next_id: pending.next_id.then(|| self.floors.next_id()),
+            workers: writes(&pending.workers, &self.rows.workers, |id, row| {
+                WorkerRecord::new(row, probe(Role::Worker, id))
+            }),
+            gateways: writes(&pending.gateways, &self.rows.gateways, |id, row| {
+                GatewayRecord::new(row, probe(Role::Gateway, id))
+            }),
+            leases: writes(&pending.leases, &self.rows.leases, |_, row| LeaseRecord::new(row)),
+            sessions,
+            ..Batch::default()
+        }
+    }
+
+    /// Rows come before replies, so that a reply never names a worker that its reader has not heard of.
+    fn outputs_of(&self, pending: Pending) -> Vec<Output> {
+        let Pending { changes, greetings: mut outputs, newcomers, replies, .. } = pending;
+        if !changes.is_empty() {
+            let to = self.streams.keys().copied().filter(|stream| !newcomers.contains(stream)).collect();
+            outputs.push(Output::Send { to, message: FromLedger::Changes(changes) });
+        }
+        // One that was fenced within this batch must not see its successor's row and take it for its own.
+        let to: Vec<_> = newcomers.into_iter().filter(|stream| self.streams.contains_key(stream)).collect();
+        if !to.is_empty() {
+            let snapshot = Snapshot {
+                world: self.rows.world.clone(),
+                workers: self.rows.workers.values().cloned().collect(),
+                gateways: self.rows.gateways.values().cloned().collect(),
+                leases: self.rows.leases.values().cloned().collect(),
+            };
+            outputs.push(Output::Send { to, message: FromLedger::Snapshot(snapshot) });
+        }
+        outputs.extend(replies);
+        outputs
+    }
+}

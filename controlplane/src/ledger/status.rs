@@ -1,0 +1,116 @@
+//! What heartbeats say, kept for `status` and never saved.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use nebula_api::{
+    GatewayHeartbeat, GatewayStatus, Status, TICK_BUCKETS, Totals, WorkerHeartbeat, WorkerState,
+    WorkerStatus, tick_quantile_ms,
+};
+
+use super::Ledger;
+
+/// Five seconds of heartbeats: 300 ticks, so that the 99th percentile is not simply the worst.
+const WINDOW: usize = 20;
+
+#[derive(Default)]
+pub(super) struct Reports {
+    workers: BTreeMap<String, WorkerReport>,
+    gateways: BTreeMap<String, GatewayHeartbeat>,
+    departed_handovers: u64,
+}
+
+#[derive(Default)]
+struct WorkerReport {
+    entities: u32,
+    players: u32,
+    handovers: u64,
+    histograms: VecDeque<Vec<u32>>,
+}
+
+impl WorkerReport {
+    fn tick_p99_ms(&self) -> f64 {
+        let mut sum = [0u32; TICK_BUCKETS.len() + 1];
+        for histogram in &self.histograms {
+            sum.iter_mut().zip(histogram).for_each(|(total, count)| *total = total.saturating_add(*count));
+        }
+        tick_quantile_ms(&sum, 0.99).map_or(0.0, |ms| (ms * 1000.0).round() / 1000.0)
+    }
+}
+
+impl Reports {
+    pub fn note_worker(&mut self, id: &str, heartbeat: &WorkerHeartbeat) {
+        let report = self.workers.entry(id.to_owned()).or_default();
+        report.entities = heartbeat.entities;
+        report.players = heartbeat.players;
+        report.handovers = heartbeat.handovers;
+        report.histograms.truncate(WINDOW - 1);
+        report.histograms.push_front(heartbeat.tick_histogram.clone());
+    }
+
+    pub fn note_gateway(&mut self, id: &str, heartbeat: GatewayHeartbeat) {
+        self.gateways.insert(id.to_owned(), heartbeat);
+    }
+
+    pub fn forget_worker(&mut self, id: &str) {
+        let handovers = self.workers.remove(id).map_or(0, |report| report.handovers);
+        self.departed_handovers = self.departed_handovers.saturating_add(handovers);
+    }
+
+    pub fn forget_gateway(&mut self, id: &str) {
+        self.gateways.remove(id);
+    }
+}
+
+impl Ledger {
+    /// Includes changes that are not committed yet, so hold it back until they are.
+    pub fn status(&self) -> Status {
+        let owners: BTreeSet<_> =
+            self.rows.leases.values().filter_map(|lease| lease.owner.as_ref()).collect();
+        let unheard = WorkerReport::default();
+        let workers = self.rows.workers.values().map(|row| {
+            let report = self.reports.workers.get(&row.id).unwrap_or(&unheard);
+            WorkerStatus {
+                id: row.id.clone(),
+                index: row.index,
+                pool: row.pool.clone(),
+                node: row.node.clone(),
+                state: match row {
+                    row if row.draining => WorkerState::Draining,
+                    row if owners.contains(&row.id) => WorkerState::Active,
+                    row if row.ready => WorkerState::Warm,
+                    _ => WorkerState::Starting,
+                },
+                tick_p99_ms: report.tick_p99_ms(),
+                entities: report.entities,
+                players: report.players,
+                handovers: report.handovers,
+            }
+        });
+        let gateways = self.rows.gateways.values().map(|row| {
+            let report = self.reports.gateways.get(&row.id).cloned().unwrap_or_default();
+            GatewayStatus {
+                id: row.id.clone(),
+                clients: report.clients,
+                waiting: report.waiting,
+                draining: row.draining,
+            }
+        });
+        let (workers, gateways): (Vec<_>, Vec<_>) = (workers.collect(), gateways.collect());
+        Status {
+            totals: Totals {
+                players: gateways.iter().map(|it| u64::from(it.clients)).sum(),
+                entities: workers.iter().map(|it| u64::from(it.entities)).sum(),
+                handovers: workers
+                    .iter()
+                    .map(|it| it.handovers)
+                    .fold(self.reports.departed_handovers, u64::saturating_add),
+                tick_p99_ms: workers.iter().map(|it| it.tick_p99_ms).fold(0.0, f64::max),
+            },
+            workers,
+            leases: self.rows.leases.values().cloned().collect(),
+            gateways,
+            pools: self.pools.clone(),
+            operator: self.operators.front().cloned(),
+        }
+    }
+}

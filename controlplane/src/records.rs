@@ -1,0 +1,216 @@
+//! What the ledger keeps in a store. Field names are column names.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::SystemTime;
+
+use nebula_api::{GatewayRow, LeaseRow, LeaseState, WorkerRow};
+use nebula_world::WorldSpec;
+use serde::{Deserialize, Serialize};
+
+/// The whole ledger as of one commit. The default is a store that has never had a leader.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Saved {
+    pub term: u64,
+    pub commit: u64,
+    pub world: Option<WorldSpec>,
+    /// The first entity and call sequence number that has not been issued.
+    pub next_id: u64,
+    pub workers: BTreeMap<String, WorkerRecord>,
+    pub gateways: BTreeMap<String, GatewayRecord>,
+    pub leases: BTreeMap<String, LeaseRecord>,
+    pub sessions: BTreeMap<String, SessionRecord>,
+}
+
+/// One transaction. A store applies it only if its last commit was `number - 1`, in `term`. A batch with no
+/// rows still renews the leader's hold.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Batch {
+    pub term: u64,
+    pub number: u64,
+    pub world: Option<WorldSpec>,
+    pub next_id: Option<u64>,
+    pub workers: Writes<WorkerRecord>,
+    pub gateways: Writes<GatewayRecord>,
+    pub leases: Writes<LeaseRecord>,
+    pub sessions: Writes<SessionRecord>,
+    /// For people who read the tables. The ledger never reads them back.
+    pub heartbeats: Vec<Heartbeat>,
+}
+
+/// Rows by key; `None` deletes.
+pub type Writes<Record> = BTreeMap<String, Option<Record>>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Heartbeat {
+    pub worker: String,
+    pub at: SystemTime,
+    pub expires_at: SystemTime,
+}
+
+impl Saved {
+    /// What a store does with a batch, for a simulated one.
+    pub fn apply(&mut self, batch: Batch) {
+        fn write<Record>(table: &mut BTreeMap<String, Record>, writes: Writes<Record>) {
+            for (key, record) in writes {
+                match record {
+                    Some(record) => table.insert(key, record),
+                    None => table.remove(&key),
+                };
+            }
+        }
+        assert_eq!((batch.term, batch.number), (self.term, self.commit + 1), "the batch is fenced");
+        self.commit = batch.number;
+        self.world = batch.world.or(self.world.take());
+        self.next_id = batch.next_id.unwrap_or(self.next_id);
+        write(&mut self.workers, batch.workers);
+        write(&mut self.gateways, batch.gateways);
+        write(&mut self.leases, batch.leases);
+        write(&mut self.sessions, batch.sessions);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkerRecord {
+    pub id: String,
+    pub incarnation: u32,
+    pub worker_index: u16,
+    pub pool: String,
+    pub node: Option<String>,
+    pub udp: SocketAddr,
+    /// Saved only once it has answered.
+    pub probe: Option<SocketAddr>,
+    pub ready: bool,
+    pub draining: bool,
+    pub at_capacity: bool,
+    pub wide_entities: bool,
+}
+
+impl WorkerRecord {
+    pub(crate) fn new(row: WorkerRow, probe: Option<SocketAddr>) -> Self {
+        Self {
+            id: row.id,
+            incarnation: row.incarnation,
+            pool: row.pool,
+            node: row.node,
+            udp: row.udp,
+            ready: row.ready,
+            draining: row.draining,
+            at_capacity: row.at_capacity,
+            wide_entities: row.wide_entities,
+            worker_index: row.index,
+            probe,
+        }
+    }
+
+    pub(crate) fn into_row(self) -> WorkerRow {
+        WorkerRow {
+            id: self.id,
+            incarnation: self.incarnation,
+            pool: self.pool,
+            node: self.node,
+            udp: self.udp,
+            ready: self.ready,
+            draining: self.draining,
+            at_capacity: self.at_capacity,
+            wide_entities: self.wide_entities,
+            index: self.worker_index,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GatewayRecord {
+    pub id: String,
+    pub incarnation: u32,
+    pub probe: Option<SocketAddr>,
+    pub draining: bool,
+}
+
+impl GatewayRecord {
+    pub(crate) fn new(
+        GatewayRow { id, incarnation, draining }: GatewayRow,
+        probe: Option<SocketAddr>,
+    ) -> Self {
+        Self { id, incarnation, probe, draining }
+    }
+
+    pub(crate) fn into_row(self) -> GatewayRow {
+        GatewayRow { id: self.id, incarnation: self.incarnation, draining: self.draining }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LeaseRecord {
+    pub container_id: String,
+    pub owner_node: Option<String>,
+    pub target_node: Option<String>,
+    pub epoch: u64,
+    pub state: LeaseState,
+    pub seeded: bool,
+    pub reason: String,
+    pub manual: bool,
+}
+
+impl LeaseRecord {
+    pub(crate) fn new(
+        LeaseRow { container, owner, target, epoch, state, seeded, reason, manual }: LeaseRow,
+    ) -> Self {
+        Self {
+            container_id: container,
+            owner_node: owner,
+            target_node: target,
+            epoch,
+            state,
+            seeded,
+            reason,
+            manual,
+        }
+    }
+
+    pub(crate) fn into_row(self) -> LeaseRow {
+        let Self { container_id, owner_node, target_node, epoch, state, seeded, reason, manual } = self;
+        LeaseRow {
+            container: container_id,
+            owner: owner_node,
+            target: target_node,
+            epoch,
+            state,
+            seeded,
+            reason,
+            manual,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SessionRecord {
+    pub identity: String,
+    #[serde(with = "decimal")]
+    pub client_id: u64,
+    pub generation: u64,
+    /// The gateway that has the connection.
+    pub gateway: Option<String>,
+    /// The claim that it was granted to, and whether that resumed an earlier session: a repeat of the claim
+    /// gets the same answer.
+    #[serde(with = "decimal")]
+    pub claim: u64,
+    pub reclaimed: bool,
+    /// The worker that is to make the pawn, until a worker reports having it.
+    pub reserved_worker: Option<String>,
+    /// Unix seconds at which the connection was released.
+    pub released_at: Option<u64>,
+}
+
+/// Neither store has an integer that holds every `u64`.
+mod decimal {
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    pub fn serialize<S: Serializer>(number: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(number)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}

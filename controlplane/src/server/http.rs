@@ -1,0 +1,134 @@
+//! The routes under `/v1`, all of which need the mesh token.
+
+use axum::extract::rejection::JsonRejection;
+use axum::extract::{DefaultBodyLimit, Request, State, WebSocketUpgrade};
+use axum::http::StatusCode;
+use axum::http::header::{AUTHORIZATION, CONNECTION, WWW_AUTHENTICATE};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use nebula_api::{DrainRequest, ErrorBody, MoveRequest, STREAM_PATH, Status};
+use nebula_auth::Keyring;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::leader::Input;
+use super::{Route, stream};
+use crate::ledger::{Ledger, Refusal};
+
+const MAX_BODY: usize = 16 << 10;
+/// The largest message is a world.
+const MAX_MESSAGE: usize = 16 << 20;
+/// The default of 128 KiB is zeroed before every read, and held for each of hundreds of streams.
+const READ_BUFFER: usize = 8 << 10;
+
+type Routes = State<watch::Receiver<Route>>;
+
+pub fn router(route: watch::Receiver<Route>, token: watch::Receiver<Keyring>) -> Router {
+    Router::new()
+        .route("/v1/status", get(status))
+        .route("/v1/move", post(move_container))
+        .route("/v1/drain", post(drain))
+        .route(STREAM_PATH, get(open_stream))
+        .fallback(|| async { Failure(StatusCode::NOT_FOUND, "there is no such route".to_owned()) })
+        .layer(DefaultBodyLimit::max(MAX_BODY))
+        .layer(middleware::from_fn_with_state(token, authorize))
+        .with_state(route)
+}
+
+async fn authorize(State(token): State<watch::Receiver<Keyring>>, request: Request, next: Next) -> Response {
+    let header = request.headers().get(AUTHORIZATION).and_then(|value| str::from_utf8(value.as_bytes()).ok());
+    let presented =
+        header.and_then(|it| it.split_once(' ')).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let complaint = match presented {
+        Some((_, presented)) if token.borrow().accepts(presented.trim()) => None,
+        Some(_) => Some("the mesh token is wrong"),
+        None => Some("send the mesh token as `Authorization: Bearer TOKEN`"),
+    };
+    match complaint {
+        Some(text) => ([(WWW_AUTHENTICATE, "Bearer")], Failure(StatusCode::UNAUTHORIZED, text.to_owned()))
+            .into_response(),
+        None => next.run(request).await,
+    }
+}
+
+async fn status(route: Routes) -> Result<Json<Status>, Failure> {
+    call(route, |ledger| ledger.status()).await.map(Json)
+}
+
+async fn move_container(
+    route: Routes,
+    body: Result<Json<MoveRequest>, JsonRejection>,
+) -> Result<StatusCode, Failure> {
+    let Json(MoveRequest { container, worker }) = body?;
+    call(route, move |ledger| ledger.move_container(&container, &worker)).await??;
+    Ok(StatusCode::ACCEPTED)
+}
+
+async fn drain(
+    route: Routes,
+    body: Result<Json<DrainRequest>, JsonRejection>,
+) -> Result<StatusCode, Failure> {
+    let Json(DrainRequest { id }) = body?;
+    call(route, move |ledger| ledger.drain(&id)).await??;
+    Ok(StatusCode::ACCEPTED)
+}
+
+async fn open_stream(route: Routes, upgrade: WebSocketUpgrade) -> Result<Response, Failure> {
+    let inputs = inputs(route)?;
+    let upgrade = upgrade.max_message_size(MAX_MESSAGE).read_buffer_size(READ_BUFFER);
+    Ok(upgrade.on_upgrade(|socket| stream::run(socket, inputs)))
+}
+
+fn inputs(State(route): Routes) -> Result<mpsc::Sender<Input>, Failure> {
+    match &*route.borrow() {
+        Route::Here(inputs) => Ok(inputs.clone()),
+        Route::Leader(_) => Err(Failure::leader_changed()),
+        Route::Nowhere(reason) => {
+            Err(Failure(StatusCode::SERVICE_UNAVAILABLE, format!("there is no leader: {reason}")))
+        }
+    }
+}
+
+async fn call<T: Send + 'static>(
+    route: Routes,
+    work: impl FnOnce(&mut Ledger) -> T + Send + 'static,
+) -> Result<T, Failure> {
+    let (sender, answer) = oneshot::channel();
+    let call = Input::Call(Box::new(|ledger| {
+        let value = work(ledger);
+        Box::new(|| drop(sender.send(value)))
+    }));
+    inputs(route)?.send(call).await.map_err(|_| Failure::leader_changed())?;
+    answer.await.map_err(|_| Failure::leader_changed())
+}
+
+struct Failure(StatusCode, String);
+
+impl Failure {
+    fn leader_changed() -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, "the leader is changing; try again".to_owned())
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Unknown(message) => Self(StatusCode::NOT_FOUND, message),
+            Refusal::Conflict(message) => Self(StatusCode::CONFLICT, message),
+        }
+    }
+}
+
+impl From<JsonRejection> for Failure {
+    fn from(rejection: JsonRejection) -> Self {
+        Self(rejection.status(), rejection.body_text())
+    }
+}
+
+impl IntoResponse for Failure {
+    /// Closes the connection, as only a new one can be passed on to another leader.
+    fn into_response(self) -> Response {
+        (self.0, [(CONNECTION, "close")], Json(ErrorBody { error: self.1 })).into_response()
+    }
+}

@@ -1,0 +1,88 @@
+use anyhow::Result;
+use nebula_api::{LeaseState, WorkerState};
+use prometheus::core::Collector;
+use prometheus::{
+    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    exponential_buckets,
+};
+
+use crate::ledger::{Cause, Ledger, Role};
+
+pub struct Metrics {
+    pub commit_seconds: Histogram,
+    pub store_errors: IntCounter,
+    pub lagging_streams: IntCounter,
+    leader: IntGauge,
+    verdicts: IntCounterVec,
+    workers: IntGaugeVec,
+    leases: IntGaugeVec,
+    gateways: IntGauge,
+    players: IntGauge,
+}
+
+impl Metrics {
+    pub fn new(registry: &Registry) -> Result<Self> {
+        fn add<C: Collector + Clone + 'static>(
+            registry: &Registry,
+            made: prometheus::Result<C>,
+        ) -> Result<C> {
+            let collector = made?;
+            registry.register(Box::new(collector.clone()))?;
+            Ok(collector)
+        }
+        let opts = |name, help| Opts::new(name, help).namespace("nebula").subsystem("controlplane");
+        let commits = HistogramOpts::from(opts("commit_seconds", "Time to commit one batch"))
+            .buckets(exponential_buckets(0.0005, 2.0, 13)?);
+        let verdicts = opts("verdicts_total", "Processes removed from the ledger");
+        let lagging = opts("lagging_streams_total", "Streams closed because their reader fell behind");
+        let metrics = Self {
+            commit_seconds: add(registry, Histogram::with_opts(commits))?,
+            store_errors: add(
+                registry,
+                IntCounter::with_opts(opts("store_errors_total", "Failed calls to the store")),
+            )?,
+            lagging_streams: add(registry, IntCounter::with_opts(lagging))?,
+            leader: add(
+                registry,
+                IntGauge::with_opts(opts("leader", "1 on the instance that holds the ledger")),
+            )?,
+            verdicts: add(registry, IntCounterVec::new(verdicts, &["role", "cause"]))?,
+            workers: add(registry, IntGaugeVec::new(opts("workers", "Registered workers"), &["state"]))?,
+            leases: add(registry, IntGaugeVec::new(opts("leases", "Container leases"), &["state"]))?,
+            gateways: add(registry, IntGauge::with_opts(opts("gateways", "Registered gateways")))?,
+            players: add(registry, IntGauge::with_opts(opts("players", "Clients connected to a gateway")))?,
+        };
+        // `increase` misses the first event of a series that starts with it.
+        for role in [Role::Worker, Role::Gateway] {
+            for cause in Cause::ALL {
+                metrics.verdicts.with_label_values(&[role.as_str(), cause.as_str()]);
+            }
+        }
+        Ok(metrics)
+    }
+
+    pub fn observe(&self, ledger: &mut Ledger) {
+        for ((role, cause), count) in ledger.take_verdicts() {
+            self.verdicts.with_label_values(&[role.as_str(), cause.as_str()]).inc_by(count);
+        }
+        let status = ledger.status();
+        for state in WorkerState::ALL {
+            let count = status.workers.iter().filter(|worker| worker.state == state).count();
+            self.workers.with_label_values(&[state.as_str()]).set(count as i64);
+        }
+        for state in LeaseState::ALL {
+            let count = status.leases.iter().filter(|lease| lease.state == state).count();
+            self.leases.with_label_values(&[state.as_str()]).set(count as i64);
+        }
+        self.gateways.set(status.gateways.len() as i64);
+        self.players.set(status.totals.players.cast_signed());
+        self.leader.set(1);
+    }
+
+    /// Leaves the ledger's figures to the next leader, so that a sum over instances is right.
+    pub fn step_down(&self) {
+        self.workers.reset();
+        self.leases.reset();
+        [&self.leader, &self.gateways, &self.players].into_iter().for_each(|gauge| gauge.set(0));
+    }
+}

@@ -1,0 +1,142 @@
+//! The SQLite store. The end-to-end suite takes Postgres through the same ground.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use nebula_api::LeaseState;
+use tempfile::TempDir;
+
+use super::*;
+use crate::records::*;
+
+fn scratch() -> (TempDir, PathBuf) {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("ledger.db");
+    (dir, path)
+}
+
+async fn open(path: &std::path::Path) -> Sqlite {
+    let mut store = Sqlite::open(path).unwrap();
+    store.migrate().await.unwrap();
+    store
+}
+
+fn at(term: u64, commit_number: u64) -> Leadership {
+    Leadership { term, commit_number, leader_id: None, leader_address: None }
+}
+
+/// The rows of `tests/version_1.sql`.
+fn first_batch() -> Batch {
+    let world =
+        r#"{"containers": [{"id": "hangar", "center": [0, 5, 0], "size": [40, 10, 40], "spawn": true}]}"#;
+    let worker = WorkerRecord {
+        id: "w1".into(),
+        incarnation: u32::MAX,
+        worker_index: 1,
+        pool: "default".into(),
+        node: Some("node-1".into()),
+        udp: "[::1]:7100".parse().unwrap(),
+        probe: "127.0.0.1:9100".parse().ok(),
+        ready: true,
+        draining: false,
+        at_capacity: false,
+        wide_entities: true,
+    };
+    let lease = LeaseRecord {
+        container_id: "hangar".into(),
+        owner_node: Some("w1".into()),
+        target_node: None,
+        epoch: 3,
+        state: LeaseState::Active,
+        seeded: true,
+        reason: "it's \"quiet\"".into(),
+        manual: false,
+    };
+    let session = SessionRecord {
+        identity: "ada".into(),
+        client_id: u64::MAX,
+        generation: 2,
+        gateway: Some("g1".into()),
+        claim: 9,
+        reclaimed: true,
+        reserved_worker: Some("w1".into()),
+        released_at: None,
+    };
+    let at = UNIX_EPOCH + Duration::from_secs(1_800_000_000);
+    Batch {
+        term: 1,
+        number: 1,
+        world: Some(serde_json::from_str(world).unwrap()),
+        next_id: Some(262_145),
+        workers: [("w1".into(), Some(worker))].into(),
+        gateways: [(
+            "g1".into(),
+            Some(GatewayRecord { id: "g1".into(), incarnation: 7, probe: None, draining: true }),
+        )]
+        .into(),
+        leases: [("hangar".into(), Some(lease))].into(),
+        sessions: [("ada".into(), Some(session))].into(),
+        heartbeats: vec![Heartbeat { worker: "w1".into(), at, expires_at: at + Duration::from_millis(1250) }],
+    }
+}
+
+fn after(batches: &[Batch]) -> Saved {
+    let mut saved = Saved { term: 1, ..Saved::default() };
+    batches.iter().for_each(|batch| saved.apply(batch.clone()));
+    saved
+}
+
+#[tokio::test]
+async fn what_is_committed_is_loaded_and_can_be_read_by_a_person() {
+    let (_dir, path) = scratch();
+    let mut store = open(&path).await;
+    let first = first_batch();
+    let mut second =
+        Batch { term: 1, number: 2, sessions: [("ada".into(), None)].into(), ..Batch::default() };
+    second
+        .workers
+        .insert("w1".into(), first.workers["w1"].clone().map(|it| WorkerRecord { draining: true, ..it }));
+    assert!(store.advance(&at(0, 0), &at(1, 1), &first.clone().into()).await.unwrap());
+    assert!(store.advance(&at(1, 1), &at(1, 2), &second.clone().into()).await.unwrap());
+
+    assert_eq!(open(&path).await.load(&at(1, 2)).await.unwrap(), after(&[first, second]));
+    let sql =
+        "SELECT concat_ws('|', container_id, owner_node, epoch, state, heartbeat_at, expires_at) FROM leases";
+    let row: String =
+        rusqlite::Connection::open(&path).unwrap().query_row(sql, [], |row| row.get(0)).unwrap();
+    assert_eq!(row, "hangar|w1|3|active|2027-01-15 08:00:00.000|2027-01-15 08:00:01.250");
+}
+
+#[tokio::test]
+async fn a_deposed_leader_writes_nothing() {
+    let (_dir, path) = scratch();
+    let (mut old, mut new) = (open(&path).await, open(&path).await);
+    assert!(old.advance(&at(0, 0), &at(1, 0), &Edits::default()).await.unwrap());
+    assert!(new.advance(&at(1, 0), &at(2, 0), &Edits::default()).await.unwrap());
+    assert!(!old.advance(&at(1, 0), &at(1, 1), &first_batch().into()).await.unwrap());
+    assert_eq!(new.leadership().await.unwrap(), at(2, 0));
+    assert_eq!(new.load(&at(2, 0)).await.unwrap(), Saved { term: 2, ..Saved::default() });
+}
+
+#[tokio::test]
+async fn a_database_of_the_first_version_loads() {
+    let (_dir, path) = scratch();
+    let schema = migration_script(&[include_str!("../../migrations/sqlite/0001_ledger.sql")], 0).unwrap();
+    let script = format!("{CREATE_MIGRATIONS}; {schema} {}", include_str!("tests/version_1.sql"));
+    rusqlite::Connection::open(&path).unwrap().execute_batch(&script).unwrap();
+
+    let mut store = open(&path).await;
+    let leadership = store.leadership().await.unwrap();
+    assert_eq!(store.load(&leadership).await.unwrap(), after(&[first_batch()]));
+}
+
+#[tokio::test]
+async fn a_newer_schema_is_refused() {
+    let (_dir, path) = scratch();
+    let mut store = open(&path).await;
+    rusqlite::Connection::open(&path)
+        .unwrap()
+        .execute("INSERT INTO schema_migrations VALUES (999)", [])
+        .unwrap();
+    assert!(store.migrate().await.unwrap_err().is::<NewerSchema>());
+}
