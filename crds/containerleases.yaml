@@ -74,9 +74,9 @@ spec:
                 type: boolean
               pool:
                 default: default
-                description: |-
-                  The WorkerPool whose workers run the container. While no pool has this name, the pool named default
-                  does, or else the first by name.
+                description: >-
+                  The WorkerPool whose workers run the container. While no pool has this name,
+                  the pool named default does, or else the first by name.
                 maxLength: 63
                 minLength: 1
                 type: string

@@ -53,14 +53,14 @@ spec:
                   maxWorkers:
                     default: 32
                     description: The most workers that hold leases. Spares come on top.
-                    format: uint32
+                    format: int32
                     maximum: 10000.0
                     minimum: 1.0
                     type: integer
                   minWorkers:
                     default: 1
                     description: The fewest workers that hold leases.
-                    format: uint32
+                    format: int32
                     maximum: 10000.0
                     minimum: 1.0
                     type: integer
@@ -109,19 +109,20 @@ spec:
                         - name
                         type: object
                       query:
-                        description: |-
-                          PromQL that gives each worker's p99 tick time in seconds, with a pod or instance label. $namespace and
-                          $pool stand for the pool's, inside a string.
+                        description: >-
+                          PromQL that gives each worker's p99 tick time in seconds, with a pod or
+                          instance label. $namespace and $pool stand for the pool's, inside a string.
                         maxLength: 8192
                         minLength: 1
                         nullable: true
                         type: string
                       settleSeconds:
                         default: 60
-                        description: |-
-                          For how long after a worker's containers change the query still reflects the old ones. Heartbeats
-                          stand in meanwhile. Make it two scrape intervals, or the query's range.
-                        format: uint32
+                        description: >-
+                          For how long after a worker's containers change the query still reflects the
+                          old ones. Heartbeats stand in meanwhile. Make it two scrape intervals, or the
+                          query's range.
+                        format: int32
                         maximum: 86400.0
                         minimum: 0.0
                         type: integer
@@ -140,7 +141,7 @@ spec:
                   scaleInAfterSeconds:
                     default: 60
                     description: How long fewer workers must have been enough before they are merged.
-                    format: uint32
+                    format: int32
                     maximum: 86400.0
                     minimum: 0.0
                     type: integer
@@ -162,14 +163,14 @@ spec:
                 description: >-
                   How many workers hold leases. It is what /scale sets, and is unused while
                   autoscaling is set.
-                format: uint32
+                format: int32
                 maximum: 10000.0
                 minimum: 0.0
                 type: integer
               template:
-                description: |-
-                  A pod template, merged over the chart's. The game is the container named worker, or else the first.
-                  Empty runs the arena. A change rolls the pool during play.
+                description: >-
+                  A pod template, merged over the chart's. The game is the container named
+                  worker, or else the first. Empty runs the arena. A change rolls the pool during play.
                 properties:
                   metadata:
                     description: Labels and annotations for the pods.
@@ -183,7 +184,7 @@ spec:
               warm:
                 default: 0
                 description: How many booted spares to keep on top of those.
-                format: uint32
+                format: int32
                 maximum: 10000.0
                 minimum: 0.0
                 type: integer
@@ -247,13 +248,13 @@ spec:
               desired:
                 default: 0
                 description: How many workers should hold leases.
-                format: uint32
+                format: int32
                 minimum: 0.0
                 type: integer
               draining:
                 default: 0
                 description: Handing their containers over, to exit.
-                format: uint32
+                format: int32
                 minimum: 0.0
                 type: integer
               observedGeneration:
@@ -264,7 +265,7 @@ spec:
               outdated:
                 default: 0
                 description: Running an earlier template.
-                format: uint32
+                format: int32
                 minimum: 0.0
                 type: integer
               reason:
@@ -274,7 +275,7 @@ spec:
               replicas:
                 default: 0
                 description: How many do.
-                format: uint32
+                format: int32
                 minimum: 0.0
                 type: integer
               selector:
@@ -284,13 +285,13 @@ spec:
               starting:
                 default: 0
                 description: Not ready yet.
-                format: uint32
+                format: int32
                 minimum: 0.0
                 type: integer
               warm:
                 default: 0
                 description: Ready, and without a lease.
-                format: uint32
+                format: int32
                 minimum: 0.0
                 type: integer
             type: object

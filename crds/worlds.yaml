@@ -40,9 +40,9 @@ spec:
             description: The places of a world, in metres with Y up.
             properties:
               containers:
-                description: |-
-                  The boxes that workers lease. Clients know a container by its position in this list, so a live world
-                  can only be appended to.
+                description: >-
+                  The boxes that workers lease. Clients know a container by its position in this
+                  list, so a live world can only be appended to.
                 items:
                   description: A box of space that one worker at a time simulates.
                   properties:
@@ -84,7 +84,7 @@ spec:
                         approachMs:
                           default: 500
                           description: How long before a crossing the far side starts to prepare, in milliseconds.
-                          format: uint32
+                          format: int32
                           minimum: 0.0
                           type: integer
                         between:
@@ -228,13 +228,13 @@ spec:
               containers:
                 default: 0
                 description: How many of the containers are live, counting from the first.
-                format: uint32
+                format: int32
                 minimum: 0.0
                 type: integer
               leased:
                 default: 0
                 description: How many of those have an owner.
-                format: uint32
+                format: int32
                 minimum: 0.0
                 type: integer
               observedGeneration:

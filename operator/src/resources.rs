@@ -1,11 +1,15 @@
 //! The three custom resources. Their doc comments are what `kubectl explain` prints.
 
+#![allow(clippy::duplicated_attributes, reason = "columns share types")]
+
 mod file;
 mod lease;
 mod pool;
 mod world;
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResourceExt;
 use schemars::{Schema, SchemaGenerator, json_schema};
@@ -18,7 +22,24 @@ pub use world::{World, WorldLayout, WorldStatus};
 pub const DEFAULT_POOL: &str = "default";
 
 pub fn definitions() -> [CustomResourceDefinition; 3] {
-    [World::crd(), WorkerPool::crd(), ContainerLease::crd()]
+    [World::crd(), WorkerPool::crd(), ContainerLease::crd()].map(|mut definition| {
+        let schemas = definition.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut());
+        schemas.filter_map(|schema| schema.open_api_v3_schema.as_mut()).for_each(polish);
+        definition
+    })
+}
+
+fn polish(schema: &mut JSONSchemaProps) {
+    // `kubectl explain` wraps lines itself.
+    schema.description = schema.description.take().map(|text| text.replace('\n', " "));
+    // The API server knows no unsigned format, and would let through what does not fit.
+    if schema.format.as_deref() == Some("uint32") {
+        schema.format = Some("int32".into());
+    }
+    schema.properties.iter_mut().flat_map(|properties| properties.values_mut()).for_each(polish);
+    if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {
+        polish(items);
+    }
 }
 
 /// A definition as it stands in `crds/`.

@@ -72,12 +72,13 @@ impl Manifest {
         if source.len() as u64 > MAX_FILE_BYTES {
             return Err(error(None, format!("the file is larger than {} MiB", MAX_FILE_BYTES >> 20)));
         }
-        let roots = parse_documents(&source).map_err(|yaml| {
+        let mut roots: Vec<Value> = parse_documents(&source).map_err(|yaml| {
             error(
                 yaml.location().map(|at| at.line()),
                 yaml.render_with_formatter(&serde_saphyr::UserMessageFormatter),
             )
         })?;
+        roots.iter_mut().for_each(make_whole_numbers_integers);
         Ok(Self { name: name.into(), source, roots })
     }
 
@@ -186,6 +187,19 @@ fn parse_documents<T: DeserializeOwned>(mut source: &[u8]) -> Result<Vec<T>, ser
         budget: serde_saphyr::budget! { max_events: 4_000_000, max_nodes: 2_000_000, enforce_alias_anchor_ratio: false },
     };
     serde_saphyr::read_with_options(&mut source, options).collect()
+}
+
+/// As kubectl does, so that `500.0` fills an integer field.
+fn make_whole_numbers_integers(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(make_whole_numbers_integers),
+        Value::Object(fields) => fields.values_mut().for_each(make_whole_numbers_integers),
+        _ => {
+            if let Some(whole) = value.as_f64().filter(|&number| number == number as i32 as f64) {
+                *value = (whole as i32).into();
+            }
+        }
+    }
 }
 
 fn unknown_key<'a>(key: &str, known: impl IntoIterator<Item = &'a str>) -> String {

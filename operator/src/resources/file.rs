@@ -12,7 +12,8 @@ impl Desired {
         let of_kind = |kind| documents.iter().filter(move |document| document.kind() == kind);
         let known = ["World", "WorkerPool", "ContainerLease"];
         if let Some(other) = documents.iter().find(|document| !known.contains(&document.kind())) {
-            return Err(other.error("kind", "`kind` must be World, WorkerPool or ContainerLease"));
+            let cause = format!("`kind` must be World, WorkerPool or ContainerLease, not {:?}", other.kind());
+            return Err(other.error("kind", cause));
         }
         let world = manifest.world()?;
 

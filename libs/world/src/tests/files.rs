@@ -10,7 +10,8 @@ fn every_way_of_saving_a_file_reads_the_same() {
     let world = serde_json::json!({"apiVersion": crate::API_VERSION, "kind": "World", "spec": clean});
     let list = serde_json::json!({"apiVersion": "v1", "kind": "List", "items": [world]});
     let utf16 = format!("\u{feff}{STATION}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let files: [Vec<u8>; 6] = [
+    let files: [Vec<u8>; 7] = [
+        STATION.replace("500", "500.0").into(),
         format!("\u{feff}{STATION}").into(),
         STATION.replace('\n', "\r\n").into(),
         format!("---\n# ours\n---\napiVersion: v1\nkind: Namespace\n---\n{STATION}---\n").into(),
