@@ -25,8 +25,6 @@ use crate::{MAX_DATAGRAM, Outbox};
 
 /// The kernel grants what `net.core.rmem_max` and `wmem_max` allow.
 const BUFFER_BYTES: usize = 4 << 20;
-/// Datagrams that one call to [`Socket::recv`] reads at most, so that a flood cannot hold up a tick.
-const RECEIVE_LIMIT: usize = 1024;
 /// One more than is valid, so that an oversized datagram is seen to be so.
 const RECEIVE_BYTES: usize = MAX_DATAGRAM + 1;
 
@@ -38,6 +36,9 @@ pub struct Socket {
 }
 
 impl Socket {
+    /// Datagrams that one call to [`Socket::recv`] reads at most, so that a flood cannot hold up a tick.
+    pub const RECEIVE_LIMIT: usize = 1024;
+
     /// `[::]` listens on both families, or on IPv4 alone where the kernel has no IPv6.
     pub fn bind(addr: SocketAddr) -> io::Result<Self> {
         let socket = match socket2::Socket::new(Domain::for_address(addr), Type::DGRAM, None) {
@@ -83,7 +84,7 @@ impl Socket {
     /// Hands over the datagrams that are waiting, up to a limit, and returns how many.
     pub fn recv(&self, mut handle: impl FnMut(SocketAddr, &[u8])) -> io::Result<usize> {
         let mut total = 0;
-        while total < RECEIVE_LIMIT {
+        while total < Self::RECEIVE_LIMIT {
             match self.backend.recv(&self.udp, &mut |from, data| handle(canonical(from), data)) {
                 Ok(count) if count < Backend::RECEIVE_BATCH => return Ok(total + count),
                 Ok(count) => total += count,
