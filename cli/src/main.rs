@@ -1,7 +1,9 @@
 //! The `nebula-mesh` binary: every service, and the tools around them.
 
 mod admin;
+mod bench;
 mod dev;
+mod secrets;
 mod world;
 
 use std::process::ExitCode;
@@ -36,6 +38,10 @@ enum Command {
     World(world::WorldCommand),
     /// Print the custom resource definitions
     Crds(world::CrdsArgs),
+    /// Make the Kubernetes Secrets of a mesh, keeping any that exist
+    Secrets(secrets::Args),
+    /// Run a benchmark
+    Bench(bench::Args),
 }
 
 impl Command {
@@ -49,6 +55,8 @@ impl Command {
             Self::Drain(args) => admin::drain(args),
             Self::World(command) => world::world(command),
             Self::Crds(args) => world::crds(args),
+            Self::Secrets(args) => secrets::run(args),
+            Self::Bench(args) => bench::run(args),
         }
     }
 }

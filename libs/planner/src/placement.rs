@@ -12,7 +12,7 @@ use crate::{Balance, Cause, Goal, Map, Move, Owner, Plan, Problem, Worker};
 
 /// Multiples of the ideal load: what balancing aims for, and what it leaves alone.
 const EVEN_AIM: f64 = 1.1;
-const EVEN_TOLERATED: f64 = 1.15;
+const EVEN_TOLERATED: f64 = 1.14;
 
 /// One pool's containers as a weighted graph, ready to be placed.
 #[derive(Debug)]

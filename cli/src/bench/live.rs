@@ -1,0 +1,117 @@
+//! A mesh of real processes, for the benchmarks that time the operator.
+
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use nebula_api::{Client, DevManifest, Status};
+use nebula_world::{API_VERSION, WorldSpec};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::time::{Instant, sleep};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+const POLL_EVERY: Duration = Duration::from_millis(5);
+
+/// A child that ends with this value.
+pub struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}
+
+pub struct LiveMesh {
+    bots: Vec<Running>,
+    _dev: Running,
+    pub directory: TempDir,
+    pub client: Client,
+    http: reqwest::Client,
+}
+
+impl LiveMesh {
+    /// Runs `nebula-mesh dev` on a row of containers, with `pool` as the spec of its one pool.
+    pub async fn start(containers: usize, pool: Value, environment: &[(&str, u32)]) -> Result<Self> {
+        let mut world = WorldSpec::grid(containers, 40.0);
+        world.containers.truncate(containers);
+        let resource = |kind, spec| json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": "default"}, "spec": spec});
+        let directory = tempfile::tempdir()?;
+        let file = directory.path().join("mesh.yaml");
+        std::fs::write(
+            &file,
+            format!("{}\n---\n{}\n", resource("World", json!(world)), resource("WorkerPool", pool)),
+        )?;
+
+        let mut dev = this_program("dev")?;
+        dev.arg("--free-ports").arg("--file").arg(file).arg("--data-dir").arg(directory.path());
+        dev.envs(environment.iter().map(|(name, value)| (name, value.to_string())))
+            .env_remove("NEBULA_DATABASE_URL");
+        let mut dev = Running(dev.spawn()?);
+        let manifest = loop {
+            ensure!(dev.0.try_wait()?.is_none(), "the mesh did not start");
+            match read_manifest(&directory) {
+                Ok(manifest) => break manifest,
+                Err(_) => sleep(POLL_EVERY).await,
+            }
+        };
+        let client =
+            Client::new(manifest.control_plane.parse().map_err(anyhow::Error::msg)?, &manifest.token);
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build()?;
+        Ok(Self { bots: Vec::new(), _dev: dev, directory, client, http })
+    }
+
+    pub fn manifest(&self) -> Result<DevManifest> {
+        read_manifest(&self.directory)
+    }
+
+    pub fn add_bots(&mut self, count: u32) -> Result<()> {
+        let gateway = self.manifest()?.processes.into_iter().find(|process| process.role == "gateway");
+        let gateway = gateway.and_then(|gateway| gateway.udp).context("the mesh has no gateway")?;
+        let mut bots = this_program("bots")?;
+        bots.args(["--gateway", &gateway.to_string(), "--count", &count.to_string(), "--seconds", "3600"]);
+        self.bots.push(Running(bots.stderr(Stdio::null()).spawn()?));
+        Ok(())
+    }
+
+    pub async fn until(&self, what: &str, holds: impl Fn(&Status) -> bool) -> Result<Status> {
+        let deadline = Instant::now() + PATIENCE;
+        while Instant::now() < deadline {
+            let status = self.client.status().await?;
+            if holds(&status) {
+                return Ok(status);
+            }
+            sleep(POLL_EVERY).await;
+        }
+        bail!("waited {} s for {what}", PATIENCE.as_secs())
+    }
+
+    pub async fn get(&self, url: &str) -> Result<String> {
+        Ok(self.http.get(url).send().await?.error_for_status()?.text().await?)
+    }
+
+    /// The sum over all workers of each of these series, which are written as `/metrics` prints them.
+    pub async fn worker_totals<const N: usize>(&self, series: [&str; N]) -> Result<[f64; N]> {
+        let mut totals = [0.0; N];
+        for worker in self.manifest()?.processes.iter().filter(|process| process.role == "worker") {
+            let page = self.get(&worker.metrics).await?;
+            for (name, total) in series.iter().zip(&mut totals) {
+                let value = page.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+                *total +=
+                    value.with_context(|| format!("{} has no metric {name}", worker.id))?.parse::<f64>()?;
+            }
+        }
+        Ok(totals)
+    }
+}
+
+fn this_program(subcommand: &str) -> Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg(subcommand).stdin(Stdio::null()).stdout(Stdio::null());
+    Ok(command)
+}
+
+fn read_manifest(directory: &TempDir) -> Result<DevManifest> {
+    Ok(serde_json::from_slice(&std::fs::read(directory.path().join("dev.json"))?)?)
+}
