@@ -37,6 +37,8 @@ use crate::{Action, Note, Orchestrator, STEP_INTERVAL, Subject};
 const MANAGER: &str = "nebula-mesh-operator";
 /// Changes that come closer together than this are handled in one step.
 const BATCH: Duration = Duration::from_millis(20);
+/// Leases that are applied together with a World arrive just after it. Making ours first would take their names.
+const USERS_LEASES_FIRST: Duration = Duration::from_secs(1);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, clap::Args)]
@@ -73,6 +75,7 @@ pub fn run(args: Args) -> Result<()> {
             pollers: Pollers::new(namespace, secret_reader(Api::namespaced(client.clone(), namespace))),
             writer: Writer::new(client.clone(), namespace, &args.node.id, metrics.clone()),
             view: None,
+            world_changed_at: Instant::now(),
             base_template: args.worker_template,
             metrics,
             node: &mut node,
@@ -138,6 +141,7 @@ struct Operator<'a> {
     caches: Caches,
     /// `None` until every cache has been filled once.
     view: Option<View>,
+    world_changed_at: Instant,
     pollers: Pollers,
     writer: Writer,
     base_template: Map<String, Value>,
@@ -169,7 +173,11 @@ impl Operator<'_> {
     fn step(&mut self, stale: bool) {
         self.node.mark_alive();
         if stale && self.caches.are_filled() {
-            self.view = Some(View::new(&self.caches, &self.base_template));
+            let view = View::new(&self.caches, &self.base_template);
+            if self.view.as_ref().is_none_or(|old| old.desired.world != view.desired.world) {
+                self.world_changed_at = Instant::now();
+            }
+            self.view = Some(view);
             self.node.set_ready(true);
         }
         // Half a picture of the cluster would look like an order to stop everything.
@@ -207,7 +215,8 @@ impl Operator<'_> {
         match report {
             Some(report) => {
                 self.pollers.follow(&view.desired);
-                self.writer.converge(status::differences(view, report, mirror, now.wall));
+                let generate = self.world_changed_at.elapsed() >= USERS_LEASES_FIRST;
+                self.writer.converge(status::differences(view, report, mirror, now.wall, generate));
             }
             None => {
                 self.pollers.follow(&Default::default());

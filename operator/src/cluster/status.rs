@@ -17,7 +17,14 @@ use super::writer::Write;
 use crate::resources::*;
 use crate::{PoolState, Report, Signal, WorldState, names};
 
-pub(super) fn differences(view: &View, report: &Report, mirror: &Mirror, now: SystemTime) -> Vec<Write> {
+/// Missing leases are made only with `generate`.
+pub(super) fn differences(
+    view: &View,
+    report: &Report,
+    mirror: &Mirror,
+    now: SystemTime,
+    generate: bool,
+) -> Vec<Write> {
     let statuses = Statuses { view, report, mirror, now: timestamp(now) };
     let mut writes = Vec::new();
     for world in view.worlds.iter().filter_map(|world| world.0.as_ref().ok()) {
@@ -41,7 +48,9 @@ pub(super) fn differences(view: &View, report: &Report, mirror: &Mirror, now: Sy
             writes.extend(if_changed(lease, lease.status.as_ref(), statuses.of_lease(lease, counts)));
         }
     }
-    writes.extend(statuses.missing_leases());
+    if generate {
+        writes.extend(statuses.missing_leases());
+    }
     writes
 }
 
@@ -121,6 +130,9 @@ impl Statuses<'_> {
             WorldState::Missing | WorldState::Publishing => {
                 (false, "Publishing", "the ledger does not have it yet".into())
             }
+            WorldState::Live if !live().all(|(live, _)| self.view.lease_of.contains_key(&live.id)) => {
+                (false, "Publishing", "its ContainerLeases are being made".into())
+            }
             WorldState::Live if leased == containers => (true, "Live", "every container has a worker".into()),
             WorldState::Live if self.report.pools.is_empty() => {
                 (false, "NoPool", "create a WorkerPool to run it".into())
@@ -178,9 +190,12 @@ impl Statuses<'_> {
         }
         match &state.signal {
             Signal::Heartbeats => {}
-            Signal::Awaited => {
-                conditions.set("MetricsAvailable", None, "Querying", "Prometheus has not answered yet")
-            }
+            Signal::Awaited => conditions.set(
+                "MetricsAvailable",
+                None,
+                "Querying",
+                "Prometheus has no data on every worker yet",
+            ),
             Signal::Prometheus => {
                 conditions.set("MetricsAvailable", true, "Prometheus", "tick times come from Prometheus")
             }

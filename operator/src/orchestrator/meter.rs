@@ -24,8 +24,9 @@ pub(super) struct Meter {
 #[derive(Default)]
 struct Window {
     samples: VecDeque<Sample>,
-    /// When a lease last came or went.
+    /// When a lease last came or went, and when one last went.
     changed_at: Option<Instant>,
+    shed_at: Option<Instant>,
 }
 
 struct Sample {
@@ -33,6 +34,13 @@ struct Sample {
     histogram: Vec<u32>,
     shares_ms: Vec<(ContainerIndex, f32)>,
     crossings: Vec<(ContainerIndex, ContainerIndex, u32)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Upheaval {
+    None,
+    Gained,
+    Shed,
 }
 
 /// A worker's recent ticks.
@@ -66,8 +74,12 @@ impl Meter {
                 let involved =
                     old.into_iter().chain([new]).flat_map(|row| row.owner.iter().chain(&row.target));
                 for id in involved.filter(|id| mirror.workers.contains_key(*id)) {
-                    self.workers
-                        .insert(id.clone(), Window { samples: VecDeque::new(), changed_at: Some(now) });
+                    let window = self.workers.entry(id.clone()).or_default();
+                    window.samples.clear();
+                    window.changed_at = Some(now);
+                    if old.is_some_and(|old| old.owner.as_ref() == Some(id)) {
+                        window.shed_at = Some(now);
+                    }
                 }
             }
             _ => {}
@@ -95,8 +107,14 @@ impl Meter {
         window.samples.push_back(sample);
     }
 
-    pub fn changed_at(&self, worker: &str) -> Option<Instant> {
-        self.workers.get(worker)?.changed_at
+    /// What has happened to the worker's containers in the last `span`.
+    pub fn upheaval(&self, now: Instant, worker: &str, span: Duration) -> Upheaval {
+        let recent = |at: Option<Instant>| at.is_some_and(|at| now - at < span);
+        match self.workers.get(worker) {
+            Some(window) if recent(window.shed_at) => Upheaval::Shed,
+            Some(window) if recent(window.changed_at) => Upheaval::Gained,
+            _ => Upheaval::None,
+        }
     }
 
     /// `None` until the worker has run its present containers for a whole window.

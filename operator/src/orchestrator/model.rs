@@ -164,7 +164,7 @@ pub enum Signal {
     /// The pool does not use Prometheus.
     #[default]
     Heartbeats,
-    /// Prometheus has not answered yet.
+    /// Prometheus has not answered yet, or has not had time to scrape a new worker.
     Awaited,
     Prometheus,
     /// Heartbeats stand in, and the pool does not shrink: a reason and a message.

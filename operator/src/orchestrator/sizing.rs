@@ -6,7 +6,7 @@ use nebula_api::WorkerRow;
 use nebula_planner::{Autoscaler, Balance, Goal, Planner, Policy, Step};
 
 use super::explain;
-use super::meter::bucket_floor_ms;
+use super::meter::{Upheaval, bucket_floor_ms};
 use super::pool::{Pass, Roster};
 use super::{Action, Note, Series, Signal, Subject};
 use crate::resources::PrometheusSource;
@@ -118,20 +118,24 @@ impl Sizing {
         let mut uncovered = None;
         for (position, member) in roster.members.iter().enumerate().filter(|(_, member)| member.is_holder()) {
             let id = &member.row.id;
-            let mut reported = None;
+            let (mut reported, mut upheaval) = (None, Upheaval::None);
             if let Some(source) = source {
-                let settle = Duration::from_secs(source.settle_seconds.into());
-                let settled = pass.meter.changed_at(id).is_none_or(|changed| now - changed >= settle);
-                let found = find_series(series, member.row, roster);
-                survey.trusted &= found.is_some();
-                uncovered = uncovered.or((settled && found.is_none()).then_some(id));
-                reported = found.filter(|_| settled);
+                upheaval = pass.meter.upheaval(now, id, Duration::from_secs(source.settle_seconds.into()));
+                reported = find_series(series, member.row, roster);
+                survey.trusted &= reported.is_some();
+                uncovered = uncovered.or((reported.is_none() && upheaval == Upheaval::None).then_some(id));
             }
             let Some(reading) = pass.meter.read(now, id).filter(|_| !member.in_move) else {
                 survey.complete = false;
                 continue;
             };
 
+            // For a while the query shows the old load: too much if containers left, too little if they came.
+            let reported = reported.filter(|&ms| match upheaval {
+                Upheaval::None => true,
+                Upheaval::Gained => ms >= reading.p99_ms,
+                Upheaval::Shed => false,
+            });
             let p99_ms = reported.unwrap_or(reading.p99_ms);
             // A query of the user's own is taken at its word.
             let custom = reported.is_some() && source.is_some_and(|source| source.query.is_some());
@@ -147,7 +151,7 @@ impl Sizing {
             survey.heaviest_ms = survey.heaviest_ms.max(demand_ms);
             pass.meter.attribute(&reading, demand_ms, &member.containers);
         }
-        self.signal = self.judge_signal(now, source, uncovered);
+        self.signal = self.judge_signal(now, source, uncovered, survey.trusted);
         Some(survey)
     }
 
@@ -156,6 +160,7 @@ impl Sizing {
         now: Instant,
         source: Option<&PrometheusSource>,
         uncovered: Option<&String>,
+        covers_all: bool,
     ) -> Signal {
         match (source, &self.answer, uncovered) {
             (None, ..) => Signal::Heartbeats,
@@ -170,7 +175,8 @@ impl Sizing {
                     "the query gives no recent value for {worker}; check that Prometheus scrapes the workers"
                 ),
             ),
-            _ => Signal::Prometheus,
+            _ if covers_all => Signal::Prometheus,
+            _ => Signal::Awaited,
         }
     }
 

@@ -27,7 +27,10 @@ pub struct Mesh {
     pub costs_ms: BTreeMap<String, f64>,
     /// Workers that lose 80 ms in one tick of each heartbeat, which does not count as work.
     pub paused: BTreeSet<String>,
+    /// What Prometheus says of the worker that first had the first container; NaN for no data at all. It has
+    /// the others down as idle.
     pub prometheus: Option<Result<f64, String>>,
+    first_owner: String,
     pub notes: Vec<Note>,
     pub starts: usize,
     pub intents: usize,
@@ -56,6 +59,7 @@ impl Mesh {
             costs_ms: BTreeMap::new(),
             paused: BTreeSet::new(),
             prometheus: None,
+            first_owner: String::new(),
             notes: Vec::new(),
             starts: 0,
             intents: 0,
@@ -64,6 +68,7 @@ impl Mesh {
         mesh.restart_operator();
         mesh.run(15);
         assert!(mesh.state().settled);
+        mesh.first_owner = mesh.owner(0);
         (mesh.notes, mesh.starts, mesh.intents) = (Vec::new(), 0, 0);
         mesh
     }
@@ -169,7 +174,11 @@ impl Mesh {
         let loads = self.ledger.workers.keys().map(|id| self.load(id)).collect();
         self.tell(FromLedger::Load(loads));
         if let Some(answer) = self.prometheus.clone() {
-            let series = |ms: f64, id: &String| Series { pod: Some(id.clone()), address: None, p99_ms: ms };
+            let series = |ms: f64, id: &String| Series {
+                pod: Some(id.clone()),
+                address: None,
+                p99_ms: if *id == self.first_owner { ms } else { 0.1 },
+            };
             let all = |ms: f64| {
                 self.ledger.workers.keys().filter(|_| !ms.is_nan()).map(|id| series(ms, id)).collect()
             };
