@@ -1,0 +1,3 @@
+//! The chart and the operator, on real Kubernetes.
+
+mod install;

@@ -1,0 +1,6 @@
+//! The end-to-end suites. Each module is one argument of `e2e/run`.
+
+#![allow(clippy::disallowed_methods, reason = "these tests run on real time")]
+
+mod cluster;
+mod postgres;
