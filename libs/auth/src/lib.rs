@@ -1,6 +1,8 @@
 //! Player tokens, peer credentials and OpenID Connect for nebula-mesh.
 
 mod keyring;
+#[cfg(feature = "oidc")]
+pub mod oidc;
 mod peer;
 mod player;
 
