@@ -91,7 +91,8 @@ impl OidcVerifier {
         let (header, payload) = signed.split_once('.').ok_or(OidcError::Malformed)?;
         let (header, claims): (Header, Map<String, Value>) = (decode_part(header)?, decode_part(payload)?);
         let signature = URL_SAFE_NO_PAD.decode(signature).map_err(|_| OidcError::Malformed)?;
-        let algorithm = Algorithm::named(&header.alg).filter(|_| header.crit.is_none()).ok_or(OidcError::Algorithm)?;
+        let algorithm =
+            Algorithm::named(&header.alg).filter(|_| header.crit.is_none()).ok_or(OidcError::Algorithm)?;
         // The claims come first, so that a token which could never pass costs no signature check and no refresh.
         let subject = self.check_claims(&claims, wall)?.to_owned();
         self.keys.verify(header.kid.as_deref(), algorithm, signed.as_bytes(), &signature)?;
@@ -99,9 +100,14 @@ impl OidcVerifier {
     }
 
     /// Returns the subject.
-    fn check_claims<'a>(&self, claims: &'a Map<String, Value>, wall: SystemTime) -> Result<&'a str, OidcError> {
+    fn check_claims<'a>(
+        &self,
+        claims: &'a Map<String, Value>,
+        wall: SystemTime,
+    ) -> Result<&'a str, OidcError> {
         let text = |name| claims.get(name).and_then(Value::as_str);
-        let time = |name| claims.get(name).map(|value| value.as_f64().ok_or(OidcError::Malformed)).transpose();
+        let time =
+            |name| claims.get(name).map(|value| value.as_f64().ok_or(OidcError::Malformed)).transpose();
         if text("iss").map(normalise) != Some(normalise(&self.config.issuer)) {
             return Err(OidcError::Issuer);
         }

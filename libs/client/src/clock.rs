@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use nebula_wire::{OwnerState, Pong};
 
+use crate::is_after;
+
 /// Ticks by which an input should reach its worker early.
 const TARGET_LEAD: i32 = 3;
 const MAX_ADJUSTMENT: i32 = 30;
@@ -18,8 +20,9 @@ pub struct Clock {
     /// In seconds. Follows the quickest recent round trips, as slow ones sat in a queue.
     round_trip: f64,
     adjustment: i32,
-    /// Reports before this time describe inputs sent under an earlier adjustment.
-    settled_at: Instant,
+    adjusted_at: Instant,
+    /// Reports up to this tick describe inputs that were sent under an earlier adjustment.
+    stale_until: Option<u32>,
     least_lead: i32,
 }
 
@@ -28,7 +31,16 @@ impl Clock {
         let (rate, round_trip) = (f64::from(tick_rate.max(1)), round_trip.as_secs_f64());
         // Starting one wrap up keeps the count positive when it is corrected downwards.
         let offset = f64::from(server_tick) + 2_f64.powi(32) + 0.5 + round_trip / 2.0 * rate;
-        Self { origin: now, rate, offset, round_trip, adjustment: 0, settled_at: now, least_lead: i32::MAX }
+        Self {
+            origin: now,
+            rate,
+            offset,
+            round_trip,
+            adjustment: 0,
+            adjusted_at: now,
+            stale_until: None,
+            least_lead: i32::MAX,
+        }
     }
 
     /// For `Ping.client_time`.
@@ -81,25 +93,22 @@ impl Clock {
         self.origin + Duration::from_secs_f64(seconds.max(0.0)) + Duration::from_micros(10)
     }
 
-    /// Rises at once when an input was late, and falls a tick at a time.
-    pub fn steer(&mut self, now: Instant, reported_lead: i8) {
-        if reported_lead == OwnerState::NO_INPUT || now < self.settled_at {
+    /// Rises at once when an input was late, and falls slowly.
+    pub fn steer(&mut self, now: Instant, report: &OwnerState) {
+        let is_calm = now >= self.adjusted_at + CALM;
+        let is_stale = !is_calm && self.stale_until.is_some_and(|tick| !is_after(report.tick, tick));
+        if report.input_lead == OwnerState::NO_INPUT || is_stale {
             return;
         }
-        self.least_lead = self.least_lead.min(reported_lead.into());
+        self.least_lead = self.least_lead.min(report.input_lead.into());
         let change = match TARGET_LEAD - self.least_lead {
             shortfall @ 1.. => shortfall,
-            _ if now < self.settled_at + CALM => return,
+            _ if !is_calm => return,
             0 => 0,
             surplus => (surplus / 4).min(-1),
         };
         self.adjustment = (self.adjustment + change).clamp(-MAX_ADJUSTMENT, MAX_ADJUSTMENT);
-        let delay = if change == 0 {
-            0.0
-        } else {
-            self.round_trip + f64::from(TARGET_LEAD + change.abs()) / self.rate
-        };
-        self.settled_at = now + Duration::from_secs_f64(delay);
-        self.least_lead = i32::MAX;
+        self.stale_until = (change != 0).then(|| self.input_tick(now) as u32);
+        (self.adjusted_at, self.least_lead) = (now, i32::MAX);
     }
 }

@@ -5,6 +5,7 @@
 
 use std::time::{Duration, Instant};
 
+use nebula_transport::Delivery;
 use nebula_wire::Now;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg32;
@@ -41,6 +42,9 @@ struct Search {
     unlinked_since: Option<Instant>,
     next_dial: Instant,
     dials: u32,
+    has_said_hello: bool,
+    /// The first dial is waiting only so that clients spread out.
+    is_spreading: bool,
 }
 
 pub struct Route {
@@ -94,6 +98,19 @@ impl Route {
         self.joining.as_ref().is_some_and(|link| link.hello_sent_at.is_some())
     }
 
+    /// Whether any link of this search has asked for it, even one that has failed since.
+    pub fn has_said_hello(&self) -> bool {
+        self.search.as_ref().is_some_and(|search| search.has_said_hello)
+    }
+
+    pub fn say_hello(&mut self, now: Instant, hello: &[u8]) {
+        if let (Some(link), Some(search)) = (&mut self.joining, &mut self.search) {
+            (link.hello_sent_at, search.has_said_hello) = (Some(now), true);
+            // A link that cannot take it reports its own end.
+            let _ = link.send(Delivery::Reliable, hello);
+        }
+    }
+
     pub fn cause(&self) -> Option<Cause> {
         self.search.as_ref().map(|search| search.cause)
     }
@@ -101,7 +118,14 @@ impl Route {
     /// Starts looking for a link, or gives a search that is under way a new cause.
     pub fn search(&mut self, now: Instant, cause: Cause, delay: Duration) {
         let next_dial = now + delay;
-        let search = self.search.get_or_insert(Search { cause, unlinked_since: None, next_dial, dials: 0 });
+        let search = self.search.get_or_insert(Search {
+            cause,
+            unlinked_since: None,
+            next_dial,
+            dials: 0,
+            has_said_hello: false,
+            is_spreading: false,
+        });
         search.cause = cause;
         if cause == Cause::NoLink {
             search.unlinked_since.get_or_insert(now);
@@ -114,6 +138,7 @@ impl Route {
     pub fn drain(&mut self, now: Instant, within: Duration, server_shutdown: bool) {
         let spread = DRAIN_SPREAD.min(within / 4).mul_f64(self.random.random());
         self.search(now, Cause::Draining, if server_shutdown { FIRST_JOIN_SPACING + spread } else { spread });
+        self.search.iter_mut().for_each(|search| search.is_spreading = !server_shutdown && search.dials == 0);
     }
 
     pub fn stop_searching(&mut self, now: Instant) {
@@ -193,9 +218,7 @@ impl Route {
     pub fn dial_due_at(&self) -> Option<Instant> {
         let search = self.search.as_ref().filter(|_| self.joining.is_none())?;
         Some(match &self.active {
-            Some(link) if search.dials == 0 && search.next_dial <= link.heard_at + DRAIN_SPREAD => {
-                search.next_dial.min(link.heard_at + DRAIN_SILENCE)
-            }
+            Some(link) if search.is_spreading => search.next_dial.min(link.heard_at + DRAIN_SILENCE),
             _ => search.next_dial,
         })
     }
@@ -207,7 +230,7 @@ impl Route {
         let passes = search.dials / config.gateways.len().max(1) as u32;
         let spacing = (base * passes.saturating_sub(2).clamp(1, 8)).min(MAX_SPACING);
         search.next_dial = now.mono + spacing.mul_f64(self.random.random_range(0.8..1.2));
-        search.dials += 1;
+        (search.dials, search.is_spreading) = (search.dials + 1, false);
         if config.gateways.is_empty() {
             return;
         }

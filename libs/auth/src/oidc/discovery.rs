@@ -58,7 +58,11 @@ pub async fn keep_keys_fresh(config: OidcConfig, keys: watch::Sender<KeySet>, re
             let interval = match fetch_keys(&config).await {
                 Ok(fetched) => {
                     if keys.send_replace(fetched.clone()) != fetched {
-                        tracing::info!(issuer = config.issuer, keys = fetched.len(), "loaded the OpenID issuer's keys");
+                        tracing::info!(
+                            issuer = config.issuer,
+                            keys = fetched.len(),
+                            "loaded the OpenID issuer's keys"
+                        );
                     }
                     REFRESH_INTERVAL
                 }
@@ -85,7 +89,8 @@ pub(super) async fn fetch_keys(config: &OidcConfig) -> Result<KeySet, IssuerErro
     }
     let issuer = normalise(&config.issuer);
     let url = secure_url(&format!("{issuer}/.well-known/openid-configuration"))?;
-    let discovery: Discovery = serde_json::from_slice(&fetch(&url).await?).map_err(|cause| IssuerError::Json { url, cause })?;
+    let discovery: Discovery =
+        serde_json::from_slice(&fetch(&url).await?).map_err(|cause| IssuerError::Json { url, cause })?;
     if normalise(&discovery.issuer) != issuer {
         return Err(IssuerError::OtherIssuer(discovery.issuer));
     }
@@ -105,7 +110,11 @@ async fn fetch(url: &Url) -> Result<Vec<u8>, IssuerError> {
     };
     let redirects = redirect::Policy::custom(|attempt| {
         let is_allowed = attempt.previous().len() <= MAX_REDIRECTS && is_secure(attempt.url());
-        if is_allowed { attempt.follow() } else { attempt.error("a redirect left https, or there were too many") }
+        if is_allowed {
+            attempt.follow()
+        } else {
+            attempt.error("a redirect left https, or there were too many")
+        }
     });
     let mut builder = Client::builder().timeout(TIMEOUT).redirect(redirects);
     if is_loopback(url) {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use aws_lc_rs::signature::{self, EcdsaVerificationAlgorithm, RsaParameters, RsaPublicKeyComponents, UnparsedPublicKey};
+use aws_lc_rs::signature::{
+    self, EcdsaVerificationAlgorithm, RsaParameters, RsaPublicKeyComponents, UnparsedPublicKey,
+};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::Deserialize;
@@ -37,7 +39,10 @@ impl Algorithm {
             ("ES384", ecdsa("P-384", &signature::ECDSA_P384_SHA384_FIXED)),
             ("ES512", ecdsa("P-521", &signature::ECDSA_P521_SHA512_FIXED)),
         ];
-        accepted.into_iter().find(|(accepted, _)| *accepted == name).map(|(name, scheme)| Self { name, scheme })
+        accepted
+            .into_iter()
+            .find(|(accepted, _)| *accepted == name)
+            .map(|(name, scheme)| Self { name, scheme })
     }
 }
 
@@ -60,10 +65,14 @@ impl Key {
         let text = |name: &str| jwk[name].as_str();
         let bytes = |name| URL_SAFE_NO_PAD.decode(text(name)?.trim_end_matches('=')).ok();
         // Some issuers keep the sign byte of a big integer.
-        let number = |name| bytes(name).map(|bytes| bytes.into_iter().skip_while(|byte| *byte == 0).collect());
+        let number =
+            |name| bytes(name).map(|bytes| bytes.into_iter().skip_while(|byte| *byte == 0).collect());
         let material = match (text("use").unwrap_or("sig"), text("kty")?) {
             ("sig", "RSA") => Material::Rsa { modulus: number("n")?, exponent: number("e")? },
-            ("sig", "EC") => Material::Ecdsa { curve: text("crv")?.into(), point: [vec![4], bytes("x")?, bytes("y")?].concat() },
+            ("sig", "EC") => Material::Ecdsa {
+                curve: text("crv")?.into(),
+                point: [vec![4], bytes("x")?, bytes("y")?].concat(),
+            },
             _ => return None,
         };
         Some(Self { id: text("kid").map(Into::into), algorithm: text("alg").map(Into::into), material })
@@ -76,7 +85,9 @@ impl Key {
             (Material::Rsa { modulus, exponent }, Scheme::Rsa(parameters)) => {
                 RsaPublicKeyComponents { n: modulus, e: exponent }.verify(parameters, message, signature)
             }
-            (Material::Ecdsa { curve, point }, Scheme::Ecdsa { curve: needed, verifier }) if curve == needed => {
+            (Material::Ecdsa { curve, point }, Scheme::Ecdsa { curve: needed, verifier })
+                if curve == needed =>
+            {
                 UnparsedPublicKey::new(verifier, point).verify(message, signature)
             }
             _ => return None,
@@ -116,7 +127,8 @@ impl KeySet {
         signature: &[u8],
     ) -> Result<(), OidcError> {
         let named = || self.0.iter().filter(|key| key_id.is_none() || key.id.as_deref() == key_id);
-        let mut outcomes = named().filter_map(|key| key.verify(algorithm, message, signature)).take(MAX_TRIES).peekable();
+        let mut outcomes =
+            named().filter_map(|key| key.verify(algorithm, message, signature)).take(MAX_TRIES).peekable();
         let any_suits = outcomes.peek().is_some();
         match () {
             () if outcomes.any(|is_valid| is_valid) => Ok(()),

@@ -61,7 +61,10 @@ fn all_six_algorithms_verify() {
     for (alg, padding) in ["RS256", "RS384", "RS512"].into_iter().zip(paddings) {
         let token = token(json!({"alg": alg, "kid": "a"}), &claims(), |message| rsa_sign(padding, message));
         let verified = verify(&[json!({"kty": "OKP"}), rsa_jwk("a")], &token).unwrap();
-        assert_eq!((&*verified.issuer, &*verified.subject, Value::Object(verified.claims)), (ISSUER, "ada", claims()));
+        assert_eq!(
+            (&*verified.issuer, &*verified.subject, Value::Object(verified.claims)),
+            (ISSUER, "ada", claims())
+        );
     }
     for (alg, curve, signing) in [
         ("ES256", "P-256", &signature::ECDSA_P256_SHA256_FIXED_SIGNING),
@@ -120,7 +123,10 @@ fn a_token_cannot_choose_its_own_algorithm_or_key() {
         (rs256(json!({"alg": "RS256", "kid": "c"}), &claims()), OidcError::UnknownKey),
         (rs256(json!({"alg": "RS256", "kid": "d", "jwk": rsa_jwk("d")}), &claims()), OidcError::UnknownKey),
     ] {
-        assert_eq!(verify(&[rsa_jwk("a"), only_rs512.clone(), for_encryption.clone()], &token), Err(expected));
+        assert_eq!(
+            verify(&[rsa_jwk("a"), only_rs512.clone(), for_encryption.clone()], &token),
+            Err(expected)
+        );
     }
 }
 
@@ -147,7 +153,8 @@ impl Issuer {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let discovery = json!({"issuer": url, "jwks_uri": format!("{url}/keys")});
-        let documents = Arc::new(Mutex::new([discovery, json!({"keys": [rsa_jwk("a")]})].map(|json| json.to_string())));
+        let documents =
+            Arc::new(Mutex::new([discovery, json!({"keys": [rsa_jwk("a")]})].map(|json| json.to_string())));
         let (served, (count, key_fetches)) = (documents.clone(), watch::channel(0));
         tokio::spawn(async move {
             while let Ok((mut stream, _)) = listener.accept().await {
@@ -158,7 +165,9 @@ impl Issuer {
                 let wants_keys = request.starts_with(b"GET /keys ");
                 let body = served.lock().unwrap()[usize::from(wants_keys)].clone();
                 count.send_modify(|count| *count += u32::from(wants_keys));
-                let _ = stream.write_all(format!("HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{body}").as_bytes()).await;
+                let _ = stream
+                    .write_all(format!("HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{body}").as_bytes())
+                    .await;
             }
         });
         Self { url, documents, key_fetches }
@@ -202,6 +211,7 @@ async fn a_bad_issuer_is_named_for_what_is_wrong() {
 
 #[test]
 fn only_loopback_may_be_plain_http() {
-    let issuers = ["https://id.example", "http://localhost:1", "http://[::1]:1", "http://id.example", "id.example"];
+    let issuers =
+        ["https://id.example", "http://localhost:1", "http://[::1]:1", "http://id.example", "id.example"];
     assert_eq!(issuers.map(|issuer| config(issuer).validate().is_ok()), [true, true, true, false, false]);
 }

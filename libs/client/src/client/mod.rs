@@ -7,7 +7,7 @@ mod timers;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use nebula_transport::{Inbox, Outbox};
+use nebula_transport::{DisconnectReason, Inbox, Outbox};
 use nebula_wire::{JoinRejected, JoinStatus, Now, Welcome};
 pub use sending::CallError;
 use sending::{Call, Focus};
@@ -87,7 +87,7 @@ impl Client {
     }
 
     fn start(&mut self, now: Instant) {
-        self.last_failure = "no address answered".into();
+        self.last_failure = DisconnectReason::DialFailed.to_string();
         self.route.search(now, Cause::NoLink, Duration::ZERO);
     }
 

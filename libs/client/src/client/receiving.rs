@@ -109,7 +109,7 @@ impl Client {
                 if self.view.apply_owner_state(&state, on_event)?
                     && let Some(clock) = &mut self.clock
                 {
-                    clock.steer(now, state.input_lead);
+                    clock.steer(now, &state);
                 }
             }
             Message::EntitySpawn(spawn) => self.view.spawn(now, &spawn, on_event)?,
@@ -135,7 +135,7 @@ impl Client {
             }
             Message::Kicked(kicked) => self.end(now, Ending::Kicked(kicked), on_event),
             // It is our own new link that replaces this one.
-            Message::SessionReplaced(_) if self.route.is_taking_over() => self.lose_active(now),
+            Message::SessionReplaced(_) if self.route.has_said_hello() => self.lose_active(now),
             Message::SessionReplaced(notice) => self.end(now, Ending::Replaced(notice.reason), on_event),
             Message::Portals(_) | Message::PortalLinks(_) | Message::InstancePrepare(_) => {
                 on_event(Event::Other(&message));

@@ -110,11 +110,9 @@ impl Client {
             game_content_version: config.content_version,
             ..Hello::default()
         });
-        let Ok(bytes) = hello.to_vec() else { return self.end(now, Ending::HelloTooLong, on_event) };
-        if let Some(link) = &mut self.route.joining {
-            link.hello_sent_at = Some(now);
-            // A link that cannot take it reports its own end.
-            let _ = link.send(Delivery::Reliable, &bytes);
+        match hello.to_vec() {
+            Ok(bytes) => self.route.say_hello(now, &bytes),
+            Err(_) => self.end(now, Ending::HelloTooLong, on_event),
         }
     }
 

@@ -1,0 +1,6 @@
+//! The client against scripted gateways, over the real transport on a pretend clock.
+
+mod harness;
+mod inputs;
+mod replicas;
+mod session;
