@@ -1,7 +1,8 @@
 //! libpq's rules for trusting a server, on rustls.
 //!
-//! libpq accepts three kinds of certificate that browsers do not, and that Postgres's own manual makes: one
-//! that is its own root, one of X.509 version 1, and one that names its host only in the common name.
+//! libpq accepts three kinds of certificate that browsers do not, and that plain `openssl` commands make: one
+//! that is marked as a CA, one of X.509 version 1, and one that names its host only in the common name. The
+//! first two are accepted here if they are a root, or were signed by one directly.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
 use x509_cert::der::{Decode, Encode};
-use x509_cert::ext::pkix::{NameConstraints, SubjectAltName};
+use x509_cert::ext::pkix::{BasicConstraints, ExtendedKeyUsage, NameConstraints, SubjectAltName};
 use x509_cert::{Certificate, Version};
 
 pub struct TlsSettings {
@@ -104,10 +105,7 @@ struct Verifier {
 impl Verifier {
     /// Whether `root`, which may vouch for any name, signed `leaf` itself.
     fn signed(&self, root: &CertificateDer<'_>, leaf: &Certificate) -> Option<bool> {
-        let root = Certificate::from_der(root).ok()?.tbs_certificate;
-        if root.subject != leaf.tbs_certificate.issuer || root.get::<NameConstraints>().ok()?.is_some() {
-            return Some(false);
-        }
+        let root = Certificate::from_der(root).ok().filter(|_| !constrains_names(root))?.tbs_certificate;
         let key = root.subject_public_key_info.subject_public_key.as_bytes()?;
         let (message, signature) = (leaf.tbs_certificate.to_der().ok()?, leaf.signature.as_bytes()?);
         let named = leaf.signature_algorithm.to_der().ok()?;
@@ -129,7 +127,7 @@ impl ServerCertVerifier for Verifier {
         let leaf = Certificate::from_der(der).map_err(bad_encoding)?;
         let fields = &leaf.tbs_certificate;
         let is_root = roots.iter().any(|root| root == der);
-        if is_root || fields.version == Version::V1 {
+        if is_root || is_unusual(&leaf).map_err(bad_encoding)? {
             if !is_root && !roots.iter().any(|root| self.signed(root, &leaf) == Some(true)) {
                 return Err(CertificateError::UnknownIssuer.into());
             } else if now.as_secs() < fields.validity.not_before.to_unix_duration().as_secs() {
@@ -154,7 +152,10 @@ impl ServerCertVerifier for Verifier {
             } else {
                 let name =
                     fields.subject.0.iter().flat_map(|rdn| rdn.0.iter()).find(|it| it.oid == COMMON_NAME);
-                if !name.is_some_and(|name| names_host(name.value.value(), &host.to_str())) {
+                // Name constraints were checked against alternative names only.
+                if roots.iter().chain(intermediates).any(constrains_names)
+                    || !name.is_some_and(|name| names_host(name.value.value(), &host.to_str()))
+                {
                     return Err(CertificateError::NotValidForName.into());
                 }
             }
@@ -190,6 +191,18 @@ impl ServerCertVerifier for Verifier {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
     }
+}
+
+/// Whether webpki would refuse it as a server's, although it says nothing against that use.
+fn is_unusual(leaf: &Certificate) -> x509_cert::der::Result<bool> {
+    let fields = &leaf.tbs_certificate;
+    let is_authority = fields.get::<BasicConstraints>()?.is_some_and(|(_, constraints)| constraints.ca);
+    Ok(fields.version == Version::V1 || (is_authority && fields.get::<ExtendedKeyUsage>()?.is_none()))
+}
+
+fn constrains_names(der: &CertificateDer<'_>) -> bool {
+    let constraints = Certificate::from_der(der).and_then(|it| it.tbs_certificate.get::<NameConstraints>());
+    !matches!(constraints, Ok(None))
 }
 
 fn bad_encoding(_: x509_cert::der::Error) -> Error {
