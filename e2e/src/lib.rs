@@ -2,6 +2,8 @@
 
 #![allow(clippy::disallowed_methods, reason = "these tests run on real time")]
 
+pub mod dev;
+mod metrics;
 mod process;
 mod release;
 
@@ -11,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+pub use metrics::Metrics;
 pub use process::{Process, Run};
 pub use release::{Bots, Release, chart, kubectl};
 
@@ -24,6 +27,23 @@ pub fn repository() -> &'static Path {
 /// A prerequisite that `e2e/run` or its caller supplies.
 pub fn required(variable: &str, meaning: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| panic!("set {variable} to {meaning}; see e2e/run --help"))
+}
+
+/// The length or size of a test, which a variable may raise for a soak.
+pub fn amount(variable: &str, usual: u64) -> u64 {
+    std::env::var(variable)
+        .map_or(usual, |text| text.parse().unwrap_or_else(|_| panic!("{variable} must be a number")))
+}
+
+/// Checks in a report of `bots --json` that nobody was dropped and nothing was lost or doubled.
+#[track_caller]
+pub fn assert_unharmed(report: &serde_json::Value) {
+    assert_eq!(report["playingAtEnd"], report["bots"], "{report:#}");
+    for count in
+        ["disconnects", "pawnChanges", "entitiesLost", "entitiesDoubled", "epochRegressions", "malformed"]
+    {
+        assert_eq!(report[count], 0, "{count} in {report:#}");
+    }
 }
 
 pub fn binary() -> PathBuf {

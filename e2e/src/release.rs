@@ -208,12 +208,7 @@ impl Bots<'_> {
     #[track_caller]
     pub fn finish_unharmed(self) -> Value {
         let report = self.finish();
-        assert_eq!(report["playingAtEnd"], report["bots"], "{report:#}");
-        for count in
-            ["disconnects", "pawnChanges", "entitiesLost", "entitiesDoubled", "epochRegressions", "malformed"]
-        {
-            assert_eq!(report[count], 0, "{count} in {report:#}");
-        }
+        crate::assert_unharmed(&report);
         report
     }
 }

@@ -220,6 +220,35 @@ mod tests {
         assert_eq!(parse(body), Some(Ok(vec![expected])));
     }
 
+    #[tokio::test]
+    async fn a_query_travels_as_text_with_its_token() {
+        use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let source = serde_json::json!({
+            "url": format!("http://{}/prefix/", listener.local_addr().unwrap()),
+            "query": "a{b=\"$namespace/$pool\"}&c#",
+            "bearerToken": {"name": "reader", "key": "token"},
+        });
+        let mut desired = Desired::new(Default::default(), 1, 0);
+        let pool = desired.pools.get_mut("default").unwrap();
+        pool.spec.autoscaling = serde_json::from_value(serde_json::json!({"prometheus": source})).unwrap();
+        let mut pollers =
+            Pollers::new("game", std::sync::Arc::new(|_| Box::pin(async { Ok(b"t0ken\n".to_vec()) })));
+        pollers.follow(&desired);
+
+        let mut stream = BufReader::new(listener.accept().await.unwrap().0);
+        let mut request = String::new();
+        while stream.read_line(&mut request).await.unwrap() > 2 {}
+        assert!(
+            request.starts_with("GET /prefix/api/v1/query?query=a%7Bb%3D%22game%2Fdefault%22%7D%26c%23 ")
+        );
+        assert!(request.contains("authorization: Bearer t0ken\r\n"));
+
+        stream.write_all(b"HTTP/1.1 401 Unauthorized\r\ncontent-length: 0\r\n\r\n").await.unwrap();
+        assert!(pollers.next().await.1.unwrap_err().contains("401 Unauthorized"));
+    }
+
     #[test]
     fn other_answers_are_told_apart() {
         let refusal = parse(br#"{"status":"error","errorType":"bad_data","error":"parse error"}"#);

@@ -53,3 +53,19 @@ fn probe(port: u16) -> std::io::Result<()> {
     TcpListener::bind(loopback(port))?;
     UdpSocket::bind(loopback(port)).map(drop)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_taken_port_is_refused_if_people_type_it_and_otherwise_skipped() {
+        let taken = UdpSocket::bind(loopback(0)).unwrap();
+        let port = taken.local_addr().unwrap().port();
+        let mut ports = Ports::new(false);
+        let refusal = ports.exactly(port, "a gateway").unwrap_err().to_string();
+        assert_eq!(refusal, format!("a gateway needs port {port}; free it, or pass --free-ports"));
+        let [first, second] = [(); 2].map(|()| ports.at_or_after(port).unwrap().port());
+        assert!(first != port && second != port && first != second);
+    }
+}

@@ -3,4 +3,5 @@
 #![allow(clippy::disallowed_methods, reason = "these tests run on real time")]
 
 mod cluster;
+mod dev;
 mod postgres;
