@@ -2,6 +2,7 @@
 
 mod admin;
 mod bench;
+mod bots;
 mod dev;
 mod secrets;
 mod world;
@@ -33,6 +34,8 @@ enum Command {
     Move(admin::MoveArgs),
     /// Empty a worker or a gateway, and wait until it is empty
     Drain(admin::DrainArgs),
+    /// Run clients that play the arena and report what they saw
+    Bots(bots::Args),
     /// Work with world files
     #[command(subcommand)]
     World(world::WorldCommand),
@@ -53,6 +56,7 @@ impl Command {
             Self::Status(args) => admin::status(args),
             Self::Move(args) => admin::move_container(args),
             Self::Drain(args) => admin::drain(args),
+            Self::Bots(args) => bots::run(args),
             Self::World(command) => world::world(command),
             Self::Crds(args) => world::crds(args),
             Self::Secrets(args) => secrets::run(args),
