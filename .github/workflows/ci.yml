@@ -30,7 +30,7 @@ jobs:
       - run: cargo clippy --workspace --locked --all-targets -- -D warnings
       - run: cargo clippy --workspace --locked --test e2e -- -D warnings
       - run: cargo test --workspace
-      - run: e2e/run postgres
+      - run: e2e/run dev postgres
 
   cluster:
     runs-on: ubuntu-24.04

@@ -4,3 +4,4 @@ mod install;
 mod neighbours;
 mod upgrade;
 mod operator;
+mod rendering;
