@@ -1,5 +1,7 @@
 //! `nebula-mesh bench`: the benchmarks in docs/performance.md.
 
+mod clients;
+mod ledger;
 mod live;
 mod plan;
 mod reassign;
@@ -9,6 +11,7 @@ use std::fmt::Display;
 use std::io::Write;
 
 use anyhow::Result;
+use rustix::process::Signal;
 use serde::Serialize;
 
 #[derive(clap::Args)]
@@ -28,6 +31,18 @@ enum Case {
     Move(reassign::Args),
     /// Time a split, from a step in the load
     Split(split::Args),
+    /// Time the control plane on a crowd that joins at once
+    Ledger(ledger::Args),
+    /// Time a storm of encrypted joins on one gateway
+    Join(clients::JoinArgs),
+    /// Time how long clients go without state when their gateway is drained
+    GatewayDrain(clients::LossArgs),
+    /// Time how long clients go without state when their gateway is killed
+    GatewayKill(clients::LossArgs),
+    /// Measure what 100 clients joining a world of 10,000 entities do to those playing
+    LateJoin(clients::LateJoinArgs),
+    /// Measure what one flooding sender does to those playing, on a mesh of the benchmark's own
+    Flood(clients::FloodArgs),
 }
 
 pub fn run(Args { json, case }: Args) -> Result<()> {
@@ -35,6 +50,12 @@ pub fn run(Args { json, case }: Args) -> Result<()> {
         Case::Plan(args) => print(&plan::run(args)?, json),
         Case::Move(args) => print(&reassign::run(args)?, json),
         Case::Split(args) => print(&split::run(args)?, json),
+        Case::Ledger(args) => print(&ledger::run(args)?, json),
+        Case::Join(args) => print(&clients::join_storm(args)?, json),
+        Case::GatewayDrain(args) => print(&clients::lose_gateway(args, Signal::TERM)?, json),
+        Case::GatewayKill(args) => print(&clients::lose_gateway(args, Signal::KILL)?, json),
+        Case::LateJoin(args) => print(&clients::late_join(args)?, json),
+        Case::Flood(args) => print(&clients::flood(args)?, json),
     }
 }
 

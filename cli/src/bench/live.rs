@@ -1,4 +1,4 @@
-//! A mesh of real processes, for the benchmarks that time the operator.
+//! A mesh of real processes, for benchmarks.
 
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -36,6 +36,16 @@ impl LiveMesh {
     pub async fn start(containers: usize, pool: Value, environment: &[(&str, u32)]) -> Result<Self> {
         let mut world = WorldSpec::grid(containers, 40.0);
         world.containers.truncate(containers);
+        Self::start_in(&world, pool, environment, &[]).await
+    }
+
+    /// As [`LiveMesh::start`], in any world and with more arguments for `dev`.
+    pub async fn start_in(
+        world: &WorldSpec,
+        pool: Value,
+        environment: &[(&str, u32)],
+        args: &[&str],
+    ) -> Result<Self> {
         let resource = |kind, spec| json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": "default"}, "spec": spec});
         let directory = tempfile::tempdir()?;
         let file = directory.path().join("mesh.yaml");
@@ -45,7 +55,7 @@ impl LiveMesh {
         )?;
 
         let mut dev = this_program("dev")?;
-        dev.arg("--free-ports").arg("--file").arg(file).arg("--data-dir").arg(directory.path());
+        dev.args(args).arg("--free-ports").arg("--file").arg(file).arg("--data-dir").arg(directory.path());
         dev.envs(environment.iter().map(|(name, value)| (name, value.to_string())))
             .env_remove("NEBULA_DATABASE_URL");
         let mut dev = Running(dev.spawn()?);
@@ -106,7 +116,7 @@ impl LiveMesh {
     }
 }
 
-fn this_program(subcommand: &str) -> Result<Command> {
+pub fn this_program(subcommand: &str) -> Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg(subcommand).stdin(Stdio::null()).stdout(Stdio::null());
     Ok(command)

@@ -3,5 +3,6 @@
 #![allow(clippy::disallowed_methods, reason = "these tests run on real time")]
 
 mod cluster;
+mod conformance;
 mod dev;
 mod postgres;

@@ -1,0 +1,10 @@
+//! Real clients against real gateways, over real sockets.
+
+mod balancer;
+mod edge;
+mod identity;
+mod issuer;
+mod mesh;
+mod networks;
+mod player;
+mod recordings;
