@@ -30,7 +30,9 @@ jobs:
       - run: cargo clippy --workspace --locked --all-targets -- -D warnings
       - run: cargo clippy --workspace --locked --test e2e -- -D warnings
       - run: cargo test --workspace
-      - run: e2e/run dev postgres
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      # The reference implementation's recordings are not ours to publish, so conformance::recordings is left out.
+      - run: e2e/run dev postgres conformance::{edge,identity,networks}
 
   cluster:
     runs-on: ubuntu-24.04
