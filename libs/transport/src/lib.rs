@@ -31,5 +31,5 @@ pub use envelope::{
 pub use inbox::{Delivery, DisconnectReason, Event, Inbox};
 pub use outbox::Outbox;
 pub use packet::{INITIAL_MTU, MAX_DATAGRAM};
-pub use rate::Rate;
+pub use rate::{Bucket, Rate};
 pub use socket::{Socket, Waker, readable, wait};
