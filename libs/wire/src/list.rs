@@ -30,9 +30,7 @@ impl<'a, T: Wire<'a>, C: Count> List<'a, T, C> {
         scratch: &'a mut Vec<u8>,
     ) -> Result<Self, EncodeError> {
         scratch.clear();
-        let mut len = 0;
-        Writer::append(scratch, |w| items.into_iter().inspect(|_| len += 1).for_each(|item| item.write(w)))?;
-        C::try_from(len).map_err(|_| EncodeError)?;
+        let len = Self::append(items, scratch)?;
         Ok(Self { len, items: Reader::new(scratch), marker: PhantomData })
     }
 
@@ -44,11 +42,23 @@ impl<'a, T: Wire<'a>, C: Count> List<'a, T, C> {
         let width = size_of::<C>();
         scratch.clear();
         scratch.resize(width, 0);
-        let mut len = 0usize;
-        Writer::append(scratch, |w| items.into_iter().inspect(|_| len += 1).for_each(|item| item.write(w)))?;
-        C::try_from(len).map_err(|_| EncodeError)?;
+        let len = Self::append(items, scratch)?;
         scratch[..width].copy_from_slice(&len.to_le_bytes()[..width]);
         Ok(if len == 0 { &[] } else { scratch })
+    }
+
+    fn append<'i, Item: Wire<'i>>(
+        items: impl IntoIterator<Item = Item>,
+        buf: &mut Vec<u8>,
+    ) -> Result<usize, EncodeError> {
+        let mut len = 0;
+        Writer::append(buf, |w| {
+            for item in items {
+                item.write(w);
+                len += 1;
+            }
+        })?;
+        C::try_from(len).map(|_| len).map_err(|_| EncodeError)
     }
 
     pub fn len(&self) -> usize {

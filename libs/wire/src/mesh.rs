@@ -5,7 +5,8 @@ use glam::DVec3;
 use half::f16;
 
 use crate::{
-    Blob32, DecodeError, EntityRpc, MessageId, Reader, SpawnPlayer, Tick, Wire, WorkerMessage, Writer,
+    Blob32, DecodeError, DriveInput, EntityRpc, MessageId, Reader, SpawnPlayer, Tick, Wire, WorkerMessage,
+    Writer,
 };
 
 pub const FIRST_KIND: u16 = 0xFF00;
@@ -62,6 +63,8 @@ mesh_messages! {
     0xFF06 NotAdmitted(NotAdmitted),
     /// To a gateway: what the game lets a player see.
     0xFF07 View(PlayerView),
+    /// From a gateway: inputs for an entity that may be about to arrive. `net_id` is 0 for a pawn.
+    0xFF08 InputCopy(DriveInput<'a>),
 }
 
 wire_structs! {

@@ -11,7 +11,6 @@ macro_rules! messages {
         }
 
         #[derive(Clone, Debug, PartialEq)]
-        #[expect(clippy::large_enum_variant, reason = "a message lives briefly, on the stack")]
         pub enum Message<'a> {
             $($name($body),)*
         }

@@ -52,7 +52,7 @@ proptest! {
     }
 
     #[test]
-    fn nested_blobs_and_mesh_messages_decode_or_fail(kind in 0xFF00u16..0xFF09, body in plausible_body()) {
+    fn nested_blobs_and_mesh_messages_decode_or_fail(kind in 0xFF00u16..0xFF0A, body in plausible_body()) {
         if let Ok(Some(message)) = MeshMessage::parse(&WorkerMessage { kind, payload: &body }) {
             let once = bytes_of(&message);
             prop_assert_eq!(bytes_of(&Reader::new(&once).get::<MeshMessage>().unwrap()), once);

@@ -1,0 +1,157 @@
+//! New players: the game's say on each, and the line that those it holds wait in.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use nebula_peers::Peer;
+use nebula_transport::Delivery;
+use nebula_wire::mesh::{GatewayKey, MeshMessage, NotAdmitted};
+use nebula_wire::{Now, SpawnPlayer, f16};
+
+use super::Worker;
+use super::sessions::Session;
+use crate::sdk::{Admission, Arrival, Player};
+
+const MAX_WAITING: usize = 4096;
+const CAPACITY_SATURATION: f32 = 0.9;
+
+struct Waiting {
+    gateway: GatewayKey,
+    claim: SpawnPlayer,
+}
+
+#[derive(Default)]
+pub(crate) struct Arrivals {
+    line: VecDeque<Waiting>,
+    /// When the line last moved, and how long it has lately taken to.
+    moved_at: Option<Instant>,
+    pace: Duration,
+}
+
+impl Arrivals {
+    pub fn len(&self) -> usize {
+        self.line.len()
+    }
+
+    pub fn withdraw(&mut self, client_id: u64, generation: u64) {
+        self.line
+            .retain(|waiting| waiting.claim.client_id != client_id || waiting.claim.generation > generation);
+    }
+
+    pub fn withdraw_gateway(&mut self, gateway: &GatewayKey) {
+        self.line.retain(|waiting| waiting.gateway != *gateway);
+    }
+}
+
+impl Worker {
+    pub(super) fn is_at_capacity(&self) -> bool {
+        self.players.pawns.len() >= self.game.max_players || self.load.saturation() >= CAPACITY_SATURATION
+    }
+
+    /// A claim for a player who has no pawn. Gateways repeat it while the player waits, and it keeps its place.
+    pub(super) fn arrive(&mut self, now: Now, gateway: GatewayKey, claim: SpawnPlayer) {
+        let arrival = Waiting { gateway, claim };
+        let line = &self.arrivals.line;
+        if let Some(place) =
+            line.iter().position(|waiting| waiting.claim.client_id == arrival.claim.client_id)
+        {
+            if arrival.claim.generation >= line[place].claim.generation {
+                self.turn_away(&arrival, Admission::Hold, place);
+                self.arrivals.line[place] = arrival;
+            }
+            return;
+        }
+        // Those in line get any room first.
+        self.advance_line(now);
+        let place = self.arrivals.len();
+        match self.judge(&arrival) {
+            Admission::Admit => self.admit(now, arrival),
+            Admission::Hold if place < MAX_WAITING => {
+                self.turn_away(&arrival, Admission::Hold, place);
+                self.arrivals.moved_at.get_or_insert(now.mono);
+                self.arrivals.line.push_back(arrival);
+            }
+            Admission::Hold => {
+                self.turn_away(&arrival, Admission::Refuse("Too many players are waiting.".into()), 0)
+            }
+            refusal => self.turn_away(&arrival, refusal, 0),
+        }
+    }
+
+    /// Asks the game about those in line, from the front, until it holds one for lack of room.
+    pub(super) fn advance_line(&mut self, now: Now) {
+        let mut place = 0;
+        while let Some(waiting) = self.arrivals.line.remove(place) {
+            match self.judge(&waiting) {
+                Admission::Hold => {
+                    self.arrivals.line.insert(place, waiting);
+                    if self.is_at_capacity() {
+                        return;
+                    }
+                    place += 1;
+                }
+                Admission::Admit => {
+                    let waited = now.mono - self.arrivals.moved_at.replace(now.mono).unwrap_or(now.mono);
+                    self.arrivals.pace = (self.arrivals.pace * 3 + waited) / 4;
+                    self.admit(now, waiting);
+                }
+                refusal => self.turn_away(&waiting, refusal, 0),
+            }
+        }
+        self.arrivals.moved_at.take_if(|_| self.arrivals.line.is_empty());
+    }
+
+    fn judge(&mut self, waiting: &Waiting) -> Admission {
+        let known = self.topology.world().cloned().zip(self.known_container(waiting.claim.container));
+        let Some((world, container)) = known else { return Admission::Hold };
+        let arrival = Arrival {
+            player: &Player::claiming(&waiting.claim),
+            container: &world.containers()[usize::from(container)],
+            players: self.players.pawns.len(),
+            saturation: self.load.saturation(),
+            at_capacity: self.is_at_capacity(),
+        };
+        let verdict = self.with_scene(self.tick, &world, |scene| (scene.game.admit)(&arrival));
+        verdict.unwrap_or_else(|| Admission::Refuse("The game could not admit you.".into()))
+    }
+
+    fn admit(&mut self, now: Now, waiting: Waiting) {
+        let known = self.topology.world().cloned().zip(self.known_container(waiting.claim.container));
+        let (world, container) = known.expect("an arrival is held until its container is known");
+        let (player, container) =
+            (Player::claiming(&waiting.claim), &world.containers()[usize::from(container)]);
+        let Some(pawn) =
+            self.with_scene(self.tick, &world, |mut scene| (scene.game.join)(&mut scene, &player, container))
+        else {
+            return self.turn_away(&waiting, Admission::Refuse("The game could not place you.".into()), 0);
+        };
+        tracing::debug!(
+            player = player.id.0,
+            container = container.id,
+            entity = pawn.0,
+            epoch = 1,
+            "spawned a pawn"
+        );
+        let index = self.entities.owned.get_index_of(&pawn.0).expect("it was just spawned");
+        self.attach_session(now, index, Session::new(player, waiting.gateway, waiting.claim.generation));
+    }
+
+    fn turn_away(&mut self, waiting: &Waiting, verdict: Admission, place: usize) {
+        let by_players = self.players.pawns.len() as f32 / self.game.max_players.max(1) as f32;
+        let answer = NotAdmitted {
+            client_id: waiting.claim.client_id,
+            generation: waiting.claim.generation,
+            held: verdict == Admission::Hold,
+            at_capacity: self.is_at_capacity(),
+            saturation: f16::from_f32(self.load.saturation().max(by_players)),
+            estimated_seconds: (self.arrivals.pace.as_secs_f32() * (place + 1) as f32).ceil() as u16,
+            reason: if let Admission::Refuse(reason) = verdict {
+                reason.chars().take(1000).collect()
+            } else {
+                String::new()
+            },
+        };
+        let gateway = self.links.gateway_slot(&waiting.gateway).map(Peer::Gateway);
+        self.links.send_to_all(gateway, Delivery::Reliable, &MeshMessage::NotAdmitted(answer));
+    }
+}

@@ -1,0 +1,137 @@
+//! The inputs of one steered entity, by tick.
+
+use std::collections::VecDeque;
+
+use nebula_wire::{DecodeError, InputFrame, List, OwnerState, Reader, Tick, Writer};
+use smallvec::SmallVec;
+
+pub(crate) type Payload = SmallVec<[u8; 32]>;
+
+/// Inputs further from the present than this are ignored.
+pub(crate) const WINDOW_TICKS: i64 = 128;
+
+#[derive(Default)]
+pub(crate) struct Inputs {
+    /// In order of tick.
+    pending: VecDeque<(Tick, Payload)>,
+    current: Option<Payload>,
+    /// The tick that `current` was made for.
+    current_tick: Tick,
+    newest: Tick,
+    /// Bit n: the nth tick before the last one run had its input, or its miss has been counted.
+    settled: u64,
+    least_lead: Option<i64>,
+}
+
+impl Inputs {
+    /// Takes an input for an entity that has run `last_tick`.
+    pub fn offer(&mut self, tick: Tick, payload: &[u8], last_tick: Tick) {
+        if tick > self.newest {
+            self.newest = tick;
+            self.least_lead = Some((tick - last_tick).min(self.least_lead.unwrap_or(i64::MAX)));
+        }
+        if tick > last_tick {
+            if let Err(place) = self.pending.binary_search_by_key(&tick, |(tick, _)| *tick) {
+                self.pending.insert(place, (tick, payload.into()));
+            }
+        } else if tick > self.current_tick {
+            // Too late for its tick, but a better guess for the next than an older input.
+            (self.current_tick, self.current) = (tick, Some(payload.into()));
+        }
+    }
+
+    /// Whether `tick` was run without its input. Answers true once for each such tick.
+    pub fn missed(&mut self, tick: Tick, last_tick: Tick) -> bool {
+        let bit = u32::try_from(last_tick - tick).ok().and_then(|age| 1u64.checked_shl(age)).unwrap_or(0);
+        let missed = self.settled & bit != bit;
+        self.settled |= bit;
+        missed
+    }
+
+    /// Makes the input for `tick` current, or keeps the previous one for up to `patience` ticks.
+    pub fn advance(&mut self, tick: Tick, patience: i64) {
+        while let Some((made_for, payload)) = self.pending.pop_front_if(|(made_for, _)| *made_for <= tick) {
+            (self.current_tick, self.current) = (made_for, Some(payload));
+        }
+        self.settled = self.settled << 1 | u64::from(self.is_fresh(tick));
+        if tick - self.current_tick > patience {
+            self.current = None;
+        }
+    }
+
+    /// Ticks were skipped, so what missed them is no gap.
+    pub fn excuse_past(&mut self) {
+        self.settled = u64::MAX;
+    }
+
+    pub fn current(&self) -> Option<&[u8]> {
+        self.current.as_deref()
+    }
+
+    pub fn current_tick(&self) -> Tick {
+        self.current_tick
+    }
+
+    pub fn is_fresh(&self, tick: Tick) -> bool {
+        self.current_tick == tick
+    }
+
+    /// The least lead since the last call.
+    pub fn take_lead(&mut self) -> i8 {
+        self.least_lead.take().map_or(OwnerState::NO_INPUT, |lead| lead.clamp(-127, 127) as i8)
+    }
+
+    /// Writes a transfer's `pending_inputs`, with each input behind its length.
+    pub fn save(&self, w: &mut Writer<'_>) {
+        w.put(&self.current_tick.wire()).length::<u16>(self.pending.len());
+        for (tick, payload) in &self.pending {
+            w.put(&InputFrame { tick: tick.wire(), payload });
+        }
+        w.put(&self.current()).prefixed::<u16>(|w| {
+            w.put(&self.current_tick).put(&self.newest).put(&self.settled);
+        });
+    }
+
+    pub fn load(bytes: &[u8], last_tick: Tick) -> Result<Self, DecodeError> {
+        let mut r = Reader::new(bytes);
+        r.get::<u32>()?;
+        let pending: List<InputFrame, u16> = r.get()?;
+        let current = r.get::<Option<&[u8]>>()?.map(Payload::from);
+        let mut own = Reader::new(r.get()?);
+        Ok(Self {
+            pending: pending
+                .iter()
+                .map(|frame| (Tick::widen(frame.tick, last_tick), frame.payload.into()))
+                .collect(),
+            current,
+            current_tick: own.get()?,
+            newest: own.get()?,
+            settled: own.get()?,
+            least_lead: None,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_input_repeats_the_one_before_and_is_missed_once() {
+        let mut inputs = Inputs::default();
+        for tick in [13, 11, 11] {
+            inputs.offer(Tick(tick), &[tick as u8], Tick(10));
+        }
+        assert_eq!((inputs.take_lead(), inputs.take_lead()), (3, OwnerState::NO_INPUT));
+        let mut run = |tick| {
+            inputs.advance(Tick(tick), 2);
+            (inputs.current().map(|payload| payload[0]), inputs.is_fresh(Tick(tick)))
+        };
+        assert_eq!([run(11), run(12), run(13)], [(Some(11), true), (Some(11), false), (Some(13), true)]);
+        assert_eq!([run(14).0, run(15).0, run(16).0], [Some(13), Some(13), None]);
+        assert_eq!(
+            [11, 12, 12, 13, 17].map(|tick| inputs.missed(Tick(tick), Tick(16))),
+            [false, true, false, false, false]
+        );
+    }
+}

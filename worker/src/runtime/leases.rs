@@ -1,0 +1,167 @@
+//! The worker's part in its leases: seeding them, and each stage of a move.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use nebula_api::{LeaseState, LeaseStep, ToLedger};
+use nebula_wire::{Now, Tick};
+use nebula_world::ContainerIndex;
+
+use super::Worker;
+
+/// The least time that a lease spends assigning, in which gateways link to its target and subscribe.
+const WARM_UP_TICKS: i64 = 6;
+
+/// A lease row that asks something of this worker.
+struct Duty {
+    since: Tick,
+    /// The courier message whose receipt completes the stage.
+    barrier: Option<u64>,
+    /// Done, and said so since the last heartbeat. It is said again until the row changes.
+    reported: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Leases {
+    /// The containers whose row names this worker.
+    mine: BTreeSet<ContainerIndex>,
+    duties: BTreeMap<ContainerIndex, Duty>,
+    /// Seeded here, though the ledger does not say so yet.
+    seeded: BTreeSet<ContainerIndex>,
+}
+
+impl Leases {
+    pub fn count(&self) -> usize {
+        self.mine.len()
+    }
+
+    pub fn repeat_reports(&mut self) {
+        self.duties.values_mut().for_each(|duty| duty.reported = false);
+    }
+}
+
+impl Worker {
+    pub(super) fn on_lease_changed(&mut self, container: ContainerIndex) {
+        let (leases, me) = (&mut self.leases, Some(&self.config.id));
+        leases.duties.remove(&container);
+        let Some(row) = self
+            .topology
+            .lease(container)
+            .filter(|row| row.owner.as_ref() == me || row.target.as_ref() == me)
+        else {
+            leases.seeded.remove(&container);
+            if leases.mine.remove(&container) {
+                let row = self.topology.lease(container);
+                tracing::info!(
+                    container = row.map(|row| &row.container),
+                    epoch = row.map(|row| row.epoch),
+                    "gave up a lease"
+                );
+            }
+            return;
+        };
+        tracing::info!(
+            container = row.container,
+            epoch = row.epoch,
+            state = row.state.as_str(),
+            owner = row.owner,
+            "lease"
+        );
+        leases.mine.insert(container);
+        if row.seeded {
+            leases.seeded.remove(&container);
+        }
+        if row.state != LeaseState::Active || !row.seeded {
+            leases.duties.insert(container, Duty { since: self.tick, barrier: None, reported: false });
+        }
+    }
+
+    /// Keeps links to the workers that an entity here could be handed to.
+    pub(super) fn link_to_neighbours(&mut self, now: Now) {
+        let Some(world) = self.topology.world() else { return };
+        let around = |container: &u16| {
+            world.containers()[usize::from(*container)].neighbours.iter().copied().chain([*container])
+        };
+        let holders = self
+            .leases
+            .mine
+            .iter()
+            .flat_map(around)
+            .flat_map(|container| self.topology.holder(container).workers());
+        let workers: BTreeSet<u16> = holders.chain(self.courier.awaited()).collect();
+        for worker in workers {
+            if worker != self.links.me.index {
+                self.links.want(now, worker, &self.topology);
+            }
+        }
+    }
+
+    pub(super) fn tend_leases(&mut self, now: Now) {
+        let open =
+            self.leases.duties.iter().filter(|(_, duty)| !duty.reported).map(|(container, _)| *container);
+        let open: Vec<ContainerIndex> = open.collect();
+        if open.is_empty() {
+            return;
+        }
+        let unfinished = self.unfinished_containers();
+        for container in open {
+            if let Some(report) = self.do_duty(now, container, unfinished.contains(&container)) {
+                self.to_ledger.push_back(report);
+                self.leases.duties.entry(container).and_modify(|duty| duty.reported = true);
+            }
+        }
+    }
+
+    /// The moving containers that hold an entity which is yet to be copied, or yet to be handed over.
+    fn unfinished_containers(&self) -> BTreeSet<ContainerIndex> {
+        let waiting = self.entities.owned.values().filter(|entity| {
+            let holder = self.topology.holder(entity.body.container);
+            holder.outgoing.is_some()
+                || holder.incoming.is_some_and(|target| entity.band.workers().all(|worker| worker != target))
+        });
+        waiting.map(|entity| entity.body.container).collect()
+    }
+
+    /// Returns what to tell the ledger, once there is something.
+    fn do_duty(&mut self, now: Now, container: ContainerIndex, unfinished: bool) -> Option<ToLedger> {
+        let row = self.topology.lease(container)?.clone();
+        let is_owner = row.owner.as_ref() == Some(&self.config.id);
+        if is_owner && !row.seeded {
+            self.seed(container);
+            return Some(ToLedger::Seeded { container: row.container });
+        }
+        let other = if is_owner { &row.target } else { &row.owner };
+        let other = other.as_deref().and_then(|worker| self.topology.index_of(worker));
+        if other.is_some_and(|other| !self.links.want(now, other, &self.topology)) {
+            return None;
+        }
+        let duty = self.leases.duties.get_mut(&container)?;
+        let step = match (row.state, is_owner) {
+            (LeaseState::Assigning, false) => LeaseStep::Prepared,
+            (LeaseState::Assigning, true) if self.tick - duty.since >= WARM_UP_TICKS => LeaseStep::Copied,
+            (LeaseState::Draining, true) => LeaseStep::Released,
+            _ => return None,
+        };
+        if is_owner {
+            let target = other?;
+            if duty.barrier.is_none() && !unfinished {
+                duty.barrier = self.courier.send(&mut self.links, target, &());
+            }
+            duty.barrier.filter(|barrier| self.courier.was_received(target, *barrier))?;
+        }
+        Some(ToLedger::LeaseProgress {
+            container: row.container,
+            epoch: row.epoch,
+            target: row.target?,
+            step,
+        })
+    }
+
+    fn seed(&mut self, container: ContainerIndex) {
+        if let Some(world) = self.topology.world().cloned()
+            && self.leases.seeded.insert(container)
+        {
+            let container = &world.containers()[usize::from(container)];
+            self.with_scene(self.tick, &world, |mut scene| (scene.game.seed)(&mut scene, container));
+        }
+    }
+}

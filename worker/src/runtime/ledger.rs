@@ -1,0 +1,123 @@
+//! The worker's side of its stream to the control plane.
+
+use nebula_api::{FromLedger, HEARTBEAT_INTERVAL, LinkEvent, ToLedger, WorkerHeartbeat, WorkerRegistration};
+use nebula_peers::Shift;
+use nebula_wire::{Message, Now};
+
+use super::{Entity, Worker};
+
+impl Worker {
+    pub fn handle_ledger(&mut self, now: Now, event: LinkEvent) {
+        match event {
+            LinkEvent::Up => self.register(),
+            LinkEvent::Down => self.is_registered = false,
+            LinkEvent::Message(FromLedger::Registered { index, ids }) => {
+                self.links.me.index = index;
+                self.entities.ids.add(index, ids);
+                (self.is_registered, self.was_registered) = (true, true);
+                tracing::info!(index, incarnation = self.links.me.incarnation, "registered");
+            }
+            LinkEvent::Message(FromLedger::Ids(ids)) => self.entities.ids.add(self.links.me.index, ids),
+            LinkEvent::Message(FromLedger::Fenced { reason }) => {
+                tracing::warn!(
+                    entities = self.entities.owned.len(),
+                    "declared dead, so starting afresh: {reason}"
+                );
+                self.start_afresh(now);
+            }
+            LinkEvent::Message(FromLedger::Snapshot(snapshot)) => {
+                let shifts = self.topology.apply_snapshot(snapshot);
+                self.follow(now, shifts);
+                self.next_heartbeat = now.mono;
+            }
+            LinkEvent::Message(FromLedger::Changes(changes)) => {
+                let shifts = self.topology.apply(changes);
+                self.follow(now, shifts);
+            }
+            LinkEvent::Message(_) => {}
+        }
+    }
+
+    fn register(&mut self) {
+        self.to_ledger.clear();
+        self.to_ledger.push_back(ToLedger::RegisterWorker(WorkerRegistration {
+            id: self.config.id.clone(),
+            incarnation: self.links.me.incarnation,
+            resuming: self.was_registered,
+            pool: self.config.pool.clone(),
+            node: self.config.node.clone(),
+            udp: self.config.udp,
+            probe: self.config.probe,
+            pawns: self.entities.owned.values().filter_map(Entity::directory_entry).collect(),
+        }));
+    }
+
+    fn follow(&mut self, now: Now, shifts: Vec<Shift>) {
+        self.links.follow(now, &shifts, &self.topology);
+        self.handle_link_changes(now);
+        for shift in &shifts {
+            match shift {
+                Shift::World => self.on_world_changed(now),
+                Shift::Lease(container) => self.on_lease_changed(*container),
+                Shift::WorkerGone(worker) => {
+                    self.courier.forget(*worker);
+                    self.departed.retain(|_, departure| departure.worker != *worker);
+                    self.players.departed.retain(|_, pawn| pawn.worker != *worker);
+                }
+                Shift::GatewayGone(gateway) => {
+                    self.orphan_sessions(gateway);
+                    self.arrivals.withdraw_gateway(gateway);
+                }
+                Shift::Worker(_) => {}
+            }
+        }
+        if shifts.iter().any(|shift| matches!(shift, Shift::Lease(_))) {
+            self.link_to_neighbours(now);
+            self.tend_leases(now);
+        }
+    }
+
+    fn on_world_changed(&mut self, now: Now) {
+        self.next_heartbeat = now.mono;
+        self.entities.owned.values_mut().for_each(|entity| entity.band.unsettle());
+        for bytes in std::mem::take(&mut self.waiting_transfers) {
+            if let Ok(Message::AuthorityTransfer(transfer)) = Message::decode(&bytes)
+                && self.adopt(now, &transfer, &bytes).is_err()
+            {
+                self.metrics.malformed.inc();
+            }
+        }
+    }
+
+    pub(super) fn heartbeat(&mut self, now: Now) {
+        self.next_heartbeat = now.mono + HEARTBEAT_INTERVAL;
+        let owned = &self.entities.owned;
+        let report = self.topology.world().map(|world| self.load.report(owned.values(), world));
+        let unreported = std::mem::take(&mut self.players.unreported);
+        if !self.is_registered {
+            return;
+        }
+        let (tick_histogram, containers) = report.unwrap_or_default();
+        self.to_ledger.push_back(ToLedger::WorkerHeartbeat(WorkerHeartbeat {
+            ready: self.topology.world().is_some(),
+            draining: self.stop_by.is_some(),
+            at_capacity: self.is_at_capacity(),
+            wide_entities: owned.values().any(|entity| entity.relevance.is_wide()),
+            entities: owned.len() as u32,
+            players: self.players.pawns.len() as u32,
+            handovers: self.metrics.handovers.get(),
+            tick_histogram,
+            containers,
+            pawns_gained: unreported.values().flatten().copied().collect(),
+            pawns_ended: unreported
+                .iter()
+                .filter(|(_, pawn)| pawn.is_none())
+                .map(|(client_id, _)| *client_id)
+                .collect(),
+        }));
+        if self.entities.ids.are_low() {
+            self.to_ledger.push_back(ToLedger::MoreIds);
+        }
+        self.leases.repeat_reports();
+    }
+}

@@ -1,0 +1,282 @@
+//! The worker's core. It opens no socket and reads no clock.
+
+mod arrivals;
+mod calls;
+mod courier;
+mod entity;
+mod fields;
+mod ghosts;
+mod handover;
+mod inputs;
+mod leases;
+mod ledger;
+mod load;
+mod metrics;
+mod publish;
+mod receive;
+mod sessions;
+mod simulate;
+mod snapshot;
+mod steering;
+mod subscriptions;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+pub(crate) use entity::{Body, Entities, Entity};
+use foldhash::HashMap;
+use nebula_api::ToLedger;
+use nebula_auth::Keyring;
+use nebula_peers::{Drops, Identity, Links, Topology};
+use nebula_transport::{Inbox, Outbox};
+use nebula_wire::{ContainerRef, FarEntry, Now, Role, StatePacket, Tick, TickClock, Wire, mix};
+use nebula_world::ContainerIndex;
+use prometheus::Registry;
+
+use crate::sdk::{EntityRef, Game};
+
+/// How long an empty, drained worker stays to pass on what was already on its way to it.
+const PARTING_TIME: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub id: String,
+    pub pool: String,
+    pub node: Option<String>,
+    /// Where others dial it.
+    pub udp: SocketAddr,
+    pub probe: Option<SocketAddr>,
+    pub mesh_token: Keyring,
+    /// Must differ between runs.
+    pub seed: u64,
+    /// Reads the time since any fixed moment. It measures ticks, and decides nothing but how full the worker is.
+    pub stopwatch: fn() -> Duration,
+}
+
+/// Pass it datagrams and ledger events, call [`Worker::poll`], send what that and [`Worker::poll_ledger`]
+/// give, and sleep until [`Worker::next_timeout`].
+pub struct Worker {
+    config: Config,
+    game: Rc<Game>,
+    metrics: metrics::Metrics,
+    random: u64,
+    clock: TickClock,
+    /// The last tick that was run.
+    tick: Tick,
+    budget: simulate::Budget,
+    load: load::Load,
+
+    topology: Topology,
+    leases: leases::Leases,
+    to_ledger: VecDeque<ToLedger>,
+    is_registered: bool,
+    was_registered: bool,
+    next_heartbeat: Instant,
+    stop_by: Option<Instant>,
+    empty_since: Option<Instant>,
+
+    links: Links,
+    inbox: Inbox,
+    courier: courier::Courier,
+    subscriptions: subscriptions::Subscriptions,
+
+    entities: Entities,
+    players: sessions::Players,
+    arrivals: arrivals::Arrivals,
+    departed: HashMap<u64, handover::Departure>,
+    early_inputs: HashMap<steering::Steering, VecDeque<steering::EarlyInput>>,
+    /// Transfers into a container that this worker has not heard of yet.
+    waiting_transfers: Vec<Vec<u8>>,
+
+    scratch: Vec<u8>,
+    snapshots: snapshot::Snapshots,
+    reliable_entry: StatePacket,
+    far_entries: BTreeMap<u8, Vec<FarEntry>>,
+}
+
+impl Worker {
+    pub fn new(game: Game, config: Config, registry: &Registry, now: Now) -> Self {
+        Self::incarnate(Rc::new(game), config, metrics::Metrics::new(registry), now)
+    }
+
+    fn incarnate(game: Rc<Game>, mut config: Config, metrics: metrics::Metrics, now: Now) -> Self {
+        config.seed = mix(config.seed);
+        let me = Identity {
+            role: Role::WORKER,
+            id: config.id.clone(),
+            index: 0,
+            incarnation: (config.seed as u32).max(1),
+        };
+        let clock = TickClock::new(now);
+        Self {
+            links: Links::new(me, config.mesh_token.clone(), &metrics.drops, now, config.seed),
+            random: config.seed,
+            tick: clock.tick(),
+            next_heartbeat: now.mono,
+            config,
+            game,
+            metrics,
+            clock,
+            budget: Default::default(),
+            load: Default::default(),
+            topology: Default::default(),
+            leases: Default::default(),
+            to_ledger: Default::default(),
+            is_registered: false,
+            was_registered: false,
+            stop_by: None,
+            empty_since: None,
+            inbox: Default::default(),
+            courier: Default::default(),
+            subscriptions: Default::default(),
+            entities: Default::default(),
+            players: Default::default(),
+            arrivals: Default::default(),
+            departed: Default::default(),
+            early_inputs: Default::default(),
+            waiting_transfers: Vec::new(),
+            scratch: Vec::new(),
+            snapshots: Default::default(),
+            reliable_entry: Default::default(),
+            far_entries: Default::default(),
+        }
+    }
+
+    fn start_afresh(&mut self, now: Now) {
+        let fresh = Self::incarnate(self.game.clone(), self.config.clone(), self.metrics.clone(), now);
+        *self = Self { stop_by: self.stop_by, clock: self.clock.clone(), tick: self.tick, ..fresh };
+    }
+
+    /// Handles what has arrived, and runs one tick if one is due.
+    pub fn poll(&mut self, now: Now, outbox: &mut Outbox) {
+        self.clock.advance(now);
+        self.read_inbox(now);
+        self.courier.send_receipts(&mut self.links);
+        let last = self.tick;
+        self.run_due_tick(now);
+        if self.tick != last {
+            self.tend_leases(now);
+        }
+        if now.mono >= self.next_heartbeat {
+            self.tidy(now);
+            self.heartbeat(now);
+        }
+        self.links.poll(now, &mut self.inbox, outbox);
+    }
+
+    pub fn poll_ledger(&mut self) -> Option<ToLedger> {
+        self.to_ledger.pop_front()
+    }
+
+    pub fn next_timeout(&self) -> Instant {
+        let tick = self.clock.instant_of(self.tick + 1).min(self.next_heartbeat);
+        self.links.next_timeout().map_or(tick, |links| links.min(tick))
+    }
+
+    pub fn set_mesh_token(&mut self, token: Keyring) {
+        self.config.mesh_token = token.clone();
+        self.links.mesh_token = token;
+    }
+
+    /// Asks for the leases to be moved elsewhere. The worker is finished once they are, or at `deadline`.
+    pub fn stop(&mut self, now: Now, deadline: Instant) {
+        if self.stop_by.is_none() {
+            (self.stop_by, self.next_heartbeat) = (Some(deadline), now.mono);
+        }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.topology.world().is_some() && !self.is_draining()
+    }
+
+    pub fn is_finished(&self, now: Now) -> bool {
+        let parted = self
+            .empty_since
+            .is_some_and(|since| self.departed.is_empty() || now.mono >= since + PARTING_TIME);
+        parted
+            || self.stop_by.is_some_and(|deadline| now.mono >= deadline || self.topology.is_shutting_down())
+    }
+
+    /// Says goodbye to the peers and the ledger.
+    pub fn finish(&mut self, now: Now, outbox: &mut Outbox) {
+        if !self.entities.owned.is_empty() {
+            tracing::warn!(
+                entities = self.entities.owned.len(),
+                "stopping with entities that had nowhere to go"
+            );
+        }
+        self.links.close_all(now);
+        self.links.poll(now, &mut self.inbox, outbox);
+        self.to_ledger.push_back(ToLedger::Leave);
+    }
+
+    /// The entities that it owns, with the epoch and the last tick of each.
+    pub fn owned(&self) -> impl Iterator<Item = (EntityRef<'_>, u32, Tick)> {
+        self.topology.world().into_iter().flat_map(|world| {
+            self.entities
+                .owned
+                .values()
+                .map(|entity| (EntityRef { body: &entity.body, world }, entity.body.epoch, entity.last_tick))
+        })
+    }
+
+    pub fn ghosts(&self) -> impl Iterator<Item = EntityRef<'_>> {
+        let ghosts = &self.entities.ghosts;
+        self.topology
+            .world()
+            .into_iter()
+            .flat_map(|world| ghosts.values().map(|ghost| EntityRef { body: &ghost.body, world }))
+    }
+
+    pub(crate) fn drops(&self) -> &Drops {
+        &self.metrics.drops
+    }
+
+    pub(crate) fn is_worker_address(&self, address: SocketAddr) -> bool {
+        self.topology.mirror().workers.values().any(|row| row.udp == address)
+    }
+
+    fn is_draining(&self) -> bool {
+        self.stop_by.is_some() || self.topology.worker(self.links.me.index).is_some_and(|row| row.draining)
+    }
+
+    fn known_container(&self, container: ContainerRef) -> Option<ContainerIndex> {
+        let ContainerRef::Static(index) = container else { return None };
+        (usize::from(index) < self.topology.world()?.containers().len()).then_some(index)
+    }
+
+    /// Sends something after the entity that it is about.
+    fn pass_on<'m>(&mut self, worker: u16, message: &impl Wire<'m>) {
+        if self.courier.send(&mut self.links, worker, message).is_none() {
+            self.metrics.forward_queue_full.inc();
+        }
+    }
+
+    fn tidy(&mut self, now: Now) {
+        self.link_to_neighbours(now);
+        self.links.tidy(now);
+        self.handle_link_changes(now);
+        self.expire_ghosts();
+        self.expire_early_inputs();
+        self.expire_sessions(now);
+        self.advance_line(now);
+        self.departed.retain(|_, departure| now.mono < departure.until);
+
+        let is_empty = self.leases.count() == 0
+            && self.entities.owned.is_empty()
+            && self.courier.awaited().next().is_none();
+        self.empty_since = (is_empty && self.is_draining()).then(|| self.empty_since.unwrap_or(now.mono));
+        for (gauge, value) in [
+            (&self.metrics.entities, self.entities.owned.len()),
+            (&self.metrics.ghosts, self.entities.ghosts.len()),
+            (&self.metrics.players, self.players.pawns.len()),
+            (&self.metrics.waiting_players, self.arrivals.len()),
+            (&self.metrics.leases, self.leases.count()),
+            (&self.metrics.links, self.links.count()),
+        ] {
+            gauge.set(value as i64);
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Sorting what gateways and other workers send.
+
+use std::net::SocketAddr;
+
+use nebula_peers::{LinkChange, Peer, unbatch};
+use nebula_wire::mesh::MeshMessage;
+use nebula_wire::{DecodeError, EntityRedirect, InterestSubscribe, Message, Now, Pong};
+
+use super::steering::Steering;
+use super::subscriptions::GatewaySet;
+use super::{Worker, fields, snapshot};
+
+impl Worker {
+    pub fn handle_datagram(&mut self, now: Now, from: SocketAddr, data: &[u8]) {
+        self.links.handle_datagram(now, from, data, &mut self.inbox);
+    }
+
+    pub(super) fn read_inbox(&mut self, now: Now) {
+        let mut inbox = std::mem::take(&mut self.inbox);
+        for event in inbox.iter() {
+            if let Some((from, _, payload)) = self.links.handle(now, event, &self.topology) {
+                for bytes in unbatch(payload) {
+                    if self.on_message(now, from, bytes).is_err() {
+                        self.metrics.malformed.inc();
+                    }
+                }
+            }
+            self.handle_link_changes(now);
+        }
+        inbox.clear();
+        self.inbox = inbox;
+    }
+
+    pub(super) fn handle_link_changes(&mut self, now: Now) {
+        while let Some(change) = self.links.poll_change() {
+            match change {
+                LinkChange::Up(Peer::Worker(worker)) => self.courier.resend(&mut self.links, worker),
+                LinkChange::Down(Peer::Worker(worker)) => {
+                    self.entities.ghosts.retain(|_, ghost| ghost.worker != worker);
+                    self.entities.owned.values_mut().for_each(|entity| entity.band.remove(worker));
+                }
+                LinkChange::Up(Peer::Gateway(slot)) => {
+                    self.subscriptions.open(slot);
+                    self.relink_sessions(now);
+                }
+                LinkChange::Down(Peer::Gateway(slot)) => {
+                    self.subscriptions.close(slot);
+                    let others = !GatewaySet::of(Some(slot));
+                    for entity in self.entities.owned.values_mut() {
+                        let watchers = &mut entity.watchers;
+                        (watchers.holding, watchers.far) = (watchers.holding & others, watchers.far & others);
+                        // The slot may already be up again, and must then count as a new link.
+                        entity
+                            .session
+                            .iter_mut()
+                            .for_each(|session| _ = session.gateway_slot.take_if(|held| *held == slot));
+                    }
+                    self.relink_sessions(now);
+                }
+            }
+        }
+    }
+
+    fn on_message(&mut self, now: Now, from: Peer, bytes: &[u8]) -> Result<(), DecodeError> {
+        match (from, Message::decode(bytes)?) {
+            (Peer::Gateway(_), Message::ClientInput(input))
+            | (Peer::Worker(_), Message::ForwardInput(input)) => {
+                self.on_inputs(
+                    from,
+                    Steering { client_id: input.client_id, net_id: 0 },
+                    &input.frames,
+                    false,
+                );
+            }
+            (_, Message::DriveInput(input)) if input.net_id != 0 => {
+                self.on_inputs(
+                    from,
+                    Steering { client_id: input.client_id, net_id: input.net_id },
+                    &input.frames,
+                    false,
+                );
+            }
+            (_, Message::DespawnPlayer(end)) => self.on_despawn_player(now, end),
+            (_, Message::Ping(ping)) => {
+                let pong =
+                    Message::Pong(Pong { client_time: ping.client_time, server_tick: self.tick.wire() });
+                self.links.send_to_all([from], nebula_transport::Delivery::Sequenced, &pong);
+            }
+            (_, Message::WorkerMessage(message)) => match MeshMessage::parse(&message)? {
+                Some(message) => self.on_mesh_message(now, from, message)?,
+                None => self.metrics.unexpected.inc(),
+            },
+            (Peer::Gateway(slot), Message::SpawnPlayer(claim)) => {
+                if let Some(gateway) = self.links.gateway_key(slot).cloned() {
+                    self.on_claim(now, gateway, claim);
+                }
+            }
+            (Peer::Gateway(slot), Message::InterestSubscribe(update)) => self.on_subscribe(slot, update),
+            (Peer::Worker(_), Message::AuthorityTransfer(transfer)) => self.adopt(now, &transfer, bytes)?,
+            (Peer::Worker(worker), message) => self.on_ghost_message(worker, message)?,
+            _ => self.metrics.unexpected.inc(),
+        }
+        Ok(())
+    }
+
+    fn on_ghost_message(&mut self, worker: u16, message: Message<'_>) -> Result<(), DecodeError> {
+        match message {
+            Message::GhostSpawn(spawn) => self.on_ghost_spawn(worker, &spawn)?,
+            Message::GhostState(batch) => self.on_ghost_state(worker, &batch),
+            Message::GhostSyncState(sync) => {
+                if let Some(ghost) = self.ghost_from(worker, sync.net_id, sync.epoch) {
+                    snapshot::load_fields(ghost.body.state(), sync.chunks)?;
+                }
+            }
+            Message::GhostMaps(maps) => {
+                if let Some(ghost) = self.ghost_from(worker, maps.net_id, maps.epoch) {
+                    fields::apply_maps(ghost.body.state(), maps.maps.0)?;
+                }
+            }
+            Message::GhostDespawn(despawn) => {
+                if self.ghost_from(worker, despawn.net_id, despawn.epoch).is_some() {
+                    self.entities.ghosts.swap_remove(&despawn.net_id);
+                }
+            }
+            Message::EntityRedirect(redirect) => self.doubt_ghost(worker, redirect.net_id),
+            _ => self.metrics.unexpected.inc(),
+        }
+        Ok(())
+    }
+
+    fn on_mesh_message(&mut self, now: Now, from: Peer, message: MeshMessage<'_>) -> Result<(), DecodeError> {
+        match (from, message) {
+            (_, MeshMessage::Call(call)) => self.on_call(from, call),
+            (Peer::Gateway(_), MeshMessage::InputCopy(input)) => {
+                self.on_inputs(
+                    from,
+                    Steering { client_id: input.client_id, net_id: input.net_id },
+                    &input.frames,
+                    true,
+                );
+            }
+            (Peer::Worker(worker), MeshMessage::Numbered(numbered)) => {
+                if self.courier.take(worker, numbered.number) && !numbered.message.0.is_empty() {
+                    self.on_message(now, from, numbered.message.0)?;
+                }
+            }
+            (Peer::Worker(worker), MeshMessage::Received(number)) => self.courier.on_receipt(worker, number),
+            (Peer::Worker(_), MeshMessage::Claim(forwarded)) => {
+                self.on_claim(now, forwarded.gateway, forwarded.claim)
+            }
+            _ => self.metrics.unexpected.inc(),
+        }
+        Ok(())
+    }
+
+    fn on_subscribe(&mut self, slot: u8, update: InterestSubscribe) {
+        let gateway = Peer::Gateway(slot);
+        match self.subscriptions.apply(slot, update) {
+            Ok(named) => {
+                for (net_id, departure) in
+                    named.into_iter().filter_map(|id| Some((id, self.departed.get(&id)?)))
+                {
+                    self.links.send(
+                        gateway,
+                        &Message::EntityRedirect(EntityRedirect {
+                            net_id,
+                            new_worker_index: departure.worker,
+                        }),
+                    );
+                }
+            }
+            Err(resync) => self.links.send(gateway, &Message::InterestResync(resync)),
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! A prefab's state, as the runtime holds it without knowing its type.
+
+use std::any::Any;
+
+use nebula_wire::{DecodeError, Reader, Writer};
+
+use super::state::{Field, FieldInfo, load_fields, save_fields};
+use super::{Context, Prefab, Scene};
+
+pub(crate) trait AnyState: Any + Send {
+    fn fields(&self) -> &'static [FieldInfo];
+    fn field_at(&mut self, index: usize) -> &mut dyn Field;
+    fn save(&mut self, w: &mut Writer<'_>);
+    fn load(&mut self, bytes: &[u8]) -> Result<(), DecodeError>;
+    fn run_tick(&mut self, scene: Scene<'_>, index: usize);
+    fn owner_state(&self, w: &mut Writer<'_>);
+    fn accepts_input(&self, payload: &[u8]) -> bool;
+}
+
+impl<P: Prefab> AnyState for P {
+    fn fields(&self) -> &'static [FieldInfo] {
+        P::FIELDS
+    }
+
+    fn field_at(&mut self, index: usize) -> &mut dyn Field {
+        self.field(index)
+    }
+
+    fn save(&mut self, w: &mut Writer<'_>) {
+        save_fields(self, w);
+    }
+
+    fn load(&mut self, bytes: &[u8]) -> Result<(), DecodeError> {
+        load_fields(self, bytes)
+    }
+
+    fn run_tick(&mut self, scene: Scene<'_>, index: usize) {
+        self.tick(&mut Context::new(scene, index));
+    }
+
+    fn owner_state(&self, w: &mut Writer<'_>) {
+        self.write_owner_state(w);
+    }
+
+    fn accepts_input(&self, payload: &[u8]) -> bool {
+        Reader::new(payload).get::<P::Input>().is_ok()
+    }
+}

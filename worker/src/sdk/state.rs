@@ -1,0 +1,107 @@
+//! An entity's fields, and who gets each.
+
+use nebula_wire::{Blob32, DecodeError, Reader, Wire, Writer};
+
+use super::PlayerId;
+use super::map::MapField;
+
+/// Something that can be a field, an input or a call: a number, `bool`, `String`, vector or quaternion, a
+/// `Vec` or `Option` of one, or a type with `#[derive(Value)]`.
+pub trait Value: for<'a> Wire<'a> + Send + 'static {}
+impl<T: for<'a> Wire<'a> + Send + 'static> Value for T {}
+
+/// An entity's state. Derive it: every field then follows the entity wherever it is simulated.
+///
+/// | Attribute | Which clients get the field |
+/// |---|---|
+/// | none | None |
+/// | `#[state(replicated)]` | All that see the entity: as a variable or, for a [`Map`](crate::Map), key by key |
+/// | `#[state(synced)]` | As sync state: all that see the entity or, for a [`Shared`](crate::Shared), its members |
+/// | `#[state(owner_only)]` | As sync state: the player whose pawn it is |
+///
+/// Sync state takes two options. `sequenced` sends changes unreliably, and the value again every 30 ticks.
+/// `behavior = N` sets its index on the wire, which is otherwise its position among the synced fields.
+pub trait State: Default + Send + 'static {
+    #[doc(hidden)]
+    const FIELDS: &'static [FieldInfo];
+    #[doc(hidden)]
+    fn field(&mut self, index: usize) -> &mut dyn Field;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    Workers,
+    Replicated,
+    Synced { behavior: u8, owner_only: bool, sequenced: bool },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct FieldInfo {
+    pub name: &'static str,
+    pub sharing: Sharing,
+}
+
+impl FieldInfo {
+    pub const fn new(name: &'static str, sharing: Sharing) -> Self {
+        Self { name, sharing }
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a field of an entity's state",
+    note = "add #[derive(Value)] to it; for a keyed collection use nebula_worker::Map"
+)]
+pub trait Field {
+    /// Writes all that another worker needs.
+    fn save(&self, w: &mut Writer<'_>);
+    fn load(&mut self, r: &mut Reader<'_>) -> Result<(), DecodeError>;
+
+    /// Writes what a client gets.
+    fn publish(&self, w: &mut Writer<'_>) {
+        self.save(w);
+    }
+
+    /// The only players who may get it, in rising order.
+    fn members(&self) -> Option<&[PlayerId]> {
+        None
+    }
+
+    fn as_map(&mut self) -> Option<&mut dyn MapField> {
+        None
+    }
+}
+
+impl<T: Value> Field for T {
+    #[inline]
+    fn save(&self, w: &mut Writer<'_>) {
+        self.write(w);
+    }
+
+    fn load(&mut self, r: &mut Reader<'_>) -> Result<(), DecodeError> {
+        *self = r.get()?;
+        Ok(())
+    }
+}
+
+/// Writes the fields by name, so that a build with other fields can read them. Replicated maps are left out:
+/// they can be large, and have messages of their own.
+pub(crate) fn save_fields<S: State>(state: &mut S, w: &mut Writer<'_>) {
+    for (index, info) in S::FIELDS.iter().enumerate() {
+        let field = state.field(index);
+        if info.sharing != Sharing::Replicated || field.as_map().is_none() {
+            w.put(&info.name.as_bytes()).prefixed::<i32>(|w| field.save(w));
+        }
+    }
+}
+
+/// Fields that `bytes` lacks keep their value, and those that `S` lacks are skipped.
+pub(crate) fn load_fields<S: State>(state: &mut S, bytes: &[u8]) -> Result<(), DecodeError> {
+    let mut r = Reader::new(bytes);
+    while let Some(name) = r.trailing::<&[u8]>()? {
+        let Blob32(value) = r.get()?;
+        if let Some(index) = S::FIELDS.iter().position(|info| info.name.as_bytes() == name) {
+            state.field(index).load(&mut Reader::new(value))?;
+        }
+    }
+    Ok(())
+}
