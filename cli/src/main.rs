@@ -28,6 +28,10 @@ enum Command {
     Operator(nebula_operator::Args),
     /// Run the control plane, which keeps the ledger of workers, leases and players
     Controlplane(nebula_controlplane::Args),
+    /// Run a gateway, which players connect to
+    Gateway(nebula_gateway::Args),
+    /// Run a worker of the sample game
+    Arena(nebula_arena::Args),
     /// Show the workers, leases and gateways of a mesh
     Status(admin::StatusArgs),
     /// Move a container to a worker, and wait until it is there
@@ -53,6 +57,8 @@ impl Command {
             Self::Dev(args) => dev::run(args),
             Self::Operator(args) => nebula_operator::run(args),
             Self::Controlplane(args) => nebula_controlplane::run(args),
+            Self::Gateway(args) => nebula_gateway::run(args),
+            Self::Arena(args) => nebula_arena::run(args),
             Self::Status(args) => admin::status(args),
             Self::Move(args) => admin::move_container(args),
             Self::Drain(args) => admin::drain(args),

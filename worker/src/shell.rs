@@ -121,7 +121,7 @@ pub fn run(game: Game, args: Args) -> Result<()> {
             }
             worker
                 .drops()
-                .follow("socket_", [("receive", socket.kernel_drops()), ("send", socket.send_failures())]);
+                .follow("kernel_", [("receive", socket.kernel_drops()), ("send", socket.send_failures())]);
             let spent = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
             cpu.inc_by((spent.as_secs_f64() - cpu.get()).max(0.0));
         }

@@ -81,10 +81,14 @@ impl PlayerKeys {
         (identity(ANONYMOUS_ISSUER, &claims.sub), sign(&claims, &self.anonymous[0]))
     }
 
-    /// Returns the identity that a token names.
-    pub fn verify_anonymous(&self, token: &str) -> Option<String> {
-        let claims: AnonymousClaims = verify(token, &self.anonymous)?;
-        (claims.iss == ANONYMOUS_ISSUER).then(|| identity(ANONYMOUS_ISSUER, &claims.sub))
+    /// Returns the identity that a token names and, if an older key signed it, the same token under the first
+    /// key. Anonymous tokens never expire, so a key could otherwise never be retired.
+    pub fn verify_anonymous(&self, token: &str) -> Option<(String, Option<String>)> {
+        let current = verify::<AnonymousClaims>(token, &self.anonymous[..1]);
+        let is_old = current.is_none();
+        let claims = current.or_else(|| verify(token, &self.anonymous[1..]))?;
+        let renewed = is_old.then(|| sign(&claims, &self.anonymous[0]));
+        (claims.iss == ANONYMOUS_ISSUER).then(|| (identity(ANONYMOUS_ISSUER, &claims.sub), renewed))
     }
 
     pub fn issue_session(&self, session: &Session, unix_seconds: u64) -> String {
@@ -162,7 +166,9 @@ mod tests {
         assert_eq!(part(&token, 0), r#"{"alg":"HS256","typ":"JWT"}"#);
         assert_eq!(part(&token, 1), format!(r#"{{"iss":"nebula","sub":"{}","iat":5}}"#, "01".repeat(16)));
         assert!(claims_to_be_anonymous(&token));
-        assert_eq!(keys("new\nold").verify_anonymous(&token), Some(identity));
+        let (same, renewed) = keys("new\nold").verify_anonymous(&token).unwrap();
+        assert_eq!(same, identity);
+        assert_eq!(keys("new").verify_anonymous(&renewed.unwrap()), Some((identity, None)));
         assert_eq!(keys("new").verify_anonymous(&token), None);
     }
 

@@ -1,0 +1,350 @@
+//! What workers send: sorting it, and keeping each entity's reliable messages in order across owners.
+//!
+//! An old owner's last word on an entity is `EntityRedirect`. The new owner's reliable messages wait for
+//! that. Its sequenced ones do not, so the entity never seems to stop.
+
+use std::time::Duration;
+
+use nebula_peers::{LinkChange, Peer, unbatch};
+use nebula_transport::Delivery;
+use nebula_wire::mesh::MeshMessage;
+use nebula_wire::{DecodeError, EntityRedirect, EntitySpawn, Message, Now, Transform};
+
+use super::Gateway;
+use super::client::ReplicaSlot;
+use super::replica::{Replica, Transit};
+
+/// An owner in between may never have told this gateway of the entity, so the wait for it has an end.
+const MAX_HOLD: Duration = Duration::from_millis(500);
+const MAX_HELD_MESSAGES: usize = 1024;
+/// An entity that has not shown up after this long is asked for by name, and after the other is given up.
+pub const FOLLOW_AFTER: Duration = Duration::from_millis(100);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
+const REMEMBER_ENDED: Duration = Duration::from_secs(10);
+
+impl Replica {
+    /// Whether an earlier owner may still have something to say before a spawn at `epoch`.
+    fn is_too_early(&self, epoch: u32) -> bool {
+        epoch > self.worker_epoch
+            && !self.transit.is_some_and(|transit| transit.link_lost || epoch == self.worker_epoch + 1)
+    }
+}
+
+impl Gateway {
+    pub(super) fn read_workers(&mut self, now: Now) {
+        let mut inbox = std::mem::take(&mut self.worker_inbox);
+        for event in inbox.iter() {
+            if let Some((Peer::Worker(worker), delivery, payload)) =
+                self.links.handle(now, event, &self.topology)
+            {
+                unbatch(payload).for_each(|bytes| self.on_worker_message(now, worker, delivery, bytes));
+            }
+            self.handle_link_changes(now);
+        }
+        inbox.clear();
+        self.worker_inbox = inbox;
+    }
+
+    pub(super) fn handle_link_changes(&mut self, now: Now) {
+        while let Some(change) = self.links.poll_change() {
+            match change {
+                LinkChange::Up(Peer::Worker(_)) => {
+                    self.subscriptions.hurry();
+                    self.retry_placements(now);
+                }
+                LinkChange::Down(Peer::Worker(worker)) => {
+                    self.subscriptions.forget(worker);
+                    self.fanout.forget(worker);
+                    // If the link comes back, the worker describes again what it still has.
+                    for slot in self.replicas_of(worker) {
+                        let to = self.replicas[slot].transit.map_or(worker, |transit| transit.to);
+                        self.replicas[slot].transit = Some(Transit { to, since: now.mono, link_lost: true });
+                        self.replicas.unsettled.insert(slot);
+                        self.release_held(now, slot, false);
+                    }
+                }
+                LinkChange::Up(Peer::Gateway(_)) | LinkChange::Down(Peer::Gateway(_)) => {}
+            }
+        }
+    }
+
+    /// What a dead worker owned is gone, unless it had been handed on.
+    pub(super) fn on_worker_gone(&mut self, now: Now, worker: u16) {
+        let is_lost = |replica: &Replica| {
+            replica.route == worker && replica.transit.is_none_or(|transit| transit.to == worker)
+        };
+        let lost: Vec<ReplicaSlot> =
+            self.replicas.iter().filter(|(_, replica)| is_lost(replica)).map(|(slot, _)| slot).collect();
+        lost.into_iter().for_each(|slot| self.remove_replica(now, slot, true));
+    }
+
+    fn replicas_of(&self, worker: u16) -> Vec<ReplicaSlot> {
+        self.replicas.iter().filter(|(_, replica)| replica.worker == worker).map(|(slot, _)| slot).collect()
+    }
+
+    fn on_worker_message(&mut self, now: Now, worker: u16, delivery: Delivery, bytes: &[u8]) {
+        let handled =
+            Message::decode(bytes).and_then(|message| self.sort(now, worker, delivery, message, bytes));
+        if handled.is_err() {
+            self.metrics.malformed.inc();
+        }
+    }
+
+    fn sort(
+        &mut self,
+        now: Now,
+        worker: u16,
+        delivery: Delivery,
+        message: Message<'_>,
+        bytes: &[u8],
+    ) -> Result<(), DecodeError> {
+        match message {
+            Message::WorldState(batch) => self.on_state(now, worker, &batch),
+            Message::OwnerState(state) => self.on_owner_state(now, worker, &state, bytes),
+            Message::FarEntities(far) => self.far.update(now, far.entries),
+            Message::InterestResync(_) => self.subscriptions.forget(worker),
+            Message::EndSession(end) => self.on_end_session(now, &end),
+            Message::KickPlayer(kick) => self.on_kick(now, kick),
+            Message::WorkerMessage(ref own) => match MeshMessage::parse(own)? {
+                Some(MeshMessage::TickEnd(tick)) => self.fanout.on_tick_end(now, worker, tick),
+                Some(MeshMessage::View(view)) => self.on_view(worker, view),
+                Some(MeshMessage::NotAdmitted(answer)) => self.on_not_admitted(now, answer),
+                Some(MeshMessage::InputCopies(copies)) => {
+                    if let Some(slot) = self
+                        .replicas
+                        .slot_of(copies.net_id)
+                        .filter(|slot| self.replicas[*slot].route == worker)
+                    {
+                        self.replicas[slot].input_copies = copies.workers.into();
+                    }
+                }
+                _ => self.metrics.unexpected.inc(),
+            },
+            message => return self.on_entity_message(now, worker, delivery, &message, bytes),
+        }
+        Ok(())
+    }
+
+    fn on_entity_message(
+        &mut self,
+        now: Now,
+        worker: u16,
+        delivery: Delivery,
+        message: &Message<'_>,
+        bytes: &[u8],
+    ) -> Result<(), DecodeError> {
+        let (net_id, epoch) = match message {
+            Message::EntitySpawn(body) => (body.net_id, body.epoch),
+            Message::EntityDespawn(body) => (body.net_id, body.epoch),
+            Message::EntityForget(body) => (body.net_id, body.epoch),
+            Message::EntityRedirect(body) => (body.net_id, 0),
+            Message::EntityVars(body) => (body.net_id, body.epoch),
+            Message::EntityState(body) => (body.net_id, body.epoch),
+            Message::SyncAudience(body) => (body.net_id, body.epoch),
+            Message::EntityMaps(body) => (body.net_id, body.epoch),
+            Message::EntityRpc(body) => (body.net_id, body.epoch),
+            _ => {
+                self.metrics.unexpected.inc();
+                return Ok(());
+            }
+        };
+        if let Message::EntityDespawn(_) = message {
+            self.far.remove(net_id);
+            self.replicas.ended.insert(net_id, epoch);
+            self.replicas.ended_until.push_back((net_id, now.mono + REMEMBER_ENDED));
+        }
+        let Some(slot) = self.replicas.slot_of(net_id) else {
+            return self.on_unknown_entity(now, worker, message, epoch);
+        };
+        if delivery == Delivery::Sequenced {
+            return if self.accept_owner(slot, worker, epoch) {
+                self.relay(slot, delivery, message)
+            } else {
+                Ok(())
+            };
+        }
+
+        let replica = &mut self.replicas[slot];
+        let is_spawn = matches!(message, Message::EntitySpawn(_));
+        if is_spawn && replica.is_too_early(epoch) || replica.held.iter().any(|(from, _)| *from == worker) {
+            replica.held.push((worker, bytes.to_vec()));
+            replica.held_since.get_or_insert(now.mono);
+            let is_full = replica.held.len() >= MAX_HELD_MESSAGES;
+            self.replicas.unsettled.insert(slot);
+            self.release_held(now, slot, is_full);
+            return Ok(());
+        }
+        let is_current = worker == replica.worker && epoch == replica.worker_epoch;
+        match message {
+            Message::EntitySpawn(spawn) if is_current || epoch > replica.worker_epoch => {
+                self.update_replica(slot, worker, spawn)?
+            }
+            Message::EntityRedirect(redirect) => self.on_redirect(now, slot, worker, redirect),
+            Message::EntityDespawn(_) if is_current => self.remove_replica(now, slot, false),
+            Message::EntityForget(_) if is_current => self.remove_replica(now, slot, true),
+            _ if is_current => self.relay(slot, delivery, message)?,
+            _ => self.metrics.stale.inc(),
+        }
+        Ok(())
+    }
+
+    fn on_unknown_entity(
+        &mut self,
+        now: Now,
+        worker: u16,
+        message: &Message<'_>,
+        epoch: u32,
+    ) -> Result<(), DecodeError> {
+        match message {
+            Message::EntitySpawn(spawn)
+                if self.replicas.ended.get(&spawn.net_id).is_none_or(|ended| epoch > *ended) =>
+            {
+                let mut replica = Replica { wraps: self.clock.tick().wraps(), ..Replica::default() };
+                replica.absorb(spawn)?;
+                let slot = self.replicas.insert(replica);
+                self.take_ownership(slot, worker, spawn);
+                self.offer_new_replica(slot);
+            }
+            // A claimed pawn has moved on, and its worker announces it once it is linked.
+            Message::EntityRedirect(redirect) => {
+                _ = self.links.want(now, redirect.new_worker_index, &self.topology)
+            }
+            Message::EntityDespawn(_) => {}
+            _ => self.metrics.stale.inc(),
+        }
+        Ok(())
+    }
+
+    fn update_replica(
+        &mut self,
+        slot: ReplicaSlot,
+        worker: u16,
+        spawn: &EntitySpawn<'_>,
+    ) -> Result<(), DecodeError> {
+        let before = self.private_access(slot);
+        self.replicas[slot].absorb(spawn)?;
+        let had_observers = self.replicas[slot].observers.len();
+        self.take_ownership(slot, worker, spawn);
+        self.relay_spawn(slot, had_observers);
+        self.relay_access_changes(slot, &before, false);
+        Ok(())
+    }
+
+    fn take_ownership(&mut self, slot: ReplicaSlot, worker: u16, spawn: &EntitySpawn<'_>) {
+        let replica = &mut self.replicas[slot];
+        (replica.worker, replica.worker_epoch, replica.transit) = (worker, spawn.epoch, None);
+        // Sequenced state that overtook the spawn is newer than its pose.
+        if self.accept_owner(slot, worker, spawn.epoch) && self.replicas[slot].tick.is_none() {
+            let EntitySpawn { position, rotation, scale, velocity, container, .. } = *spawn;
+            let replica = &mut self.replicas[slot];
+            (replica.container, replica.transform) =
+                (container, Transform { position, rotation, scale, velocity, ..replica.transform });
+            self.replicas.place(slot, self.topology.world().map(|world| &**world));
+        }
+        if self.replicas[slot].is_always_relevant() || self.replicas[slot].radius().is_some() {
+            self.replicas.wide.insert(slot);
+        }
+        self.offer_pawn(slot);
+        self.offer_to_driver(slot);
+    }
+
+    /// Whether output of `worker` at `epoch` is the newest owner's. A later epoch proves a new owner.
+    #[inline]
+    pub(super) fn accept_owner(&mut self, slot: ReplicaSlot, worker: u16, epoch: u32) -> bool {
+        let replica = &mut self.replicas[slot];
+        if epoch > replica.epoch {
+            // The old owner keeps getting inputs for now, in case the entity turns straight back.
+            if replica.epoch != 0
+                && !replica.input_copies.is_empty()
+                && !replica.input_copies.contains(&replica.route)
+            {
+                replica.input_copies.push(replica.route);
+            }
+            (replica.epoch, replica.route, replica.tick) = (epoch, worker, None);
+            self.replicas.latest[slot as usize].withdraw();
+            return true;
+        }
+        let is_current = epoch == replica.epoch && worker == replica.route;
+        if !is_current {
+            self.metrics.stale.inc();
+        }
+        is_current
+    }
+
+    fn on_redirect(&mut self, now: Now, slot: ReplicaSlot, worker: u16, redirect: &EntityRedirect) {
+        let (replica, to) = (&mut self.replicas[slot], redirect.new_worker_index);
+        match &mut replica.transit {
+            None if worker == replica.worker => {
+                replica.transit = Some(Transit { to, since: now.mono, link_lost: false })
+            }
+            // The answer to asking for it by name: it has moved on again.
+            Some(transit) if worker == transit.to => transit.to = to,
+            _ => return self.metrics.stale.inc(),
+        }
+        self.replicas.unsettled.insert(slot);
+        self.links.want(now, to, &self.topology);
+        self.release_held(now, slot, false);
+    }
+
+    /// Applies the held messages that need wait no longer, starting with the earliest owner's.
+    fn release_held(&mut self, now: Now, slot: ReplicaSlot, force: bool) {
+        let replica = &mut self.replicas[slot];
+        let epoch_of = |(_, bytes): &(u16, Vec<u8>)| match Message::decode(bytes) {
+            Ok(Message::EntitySpawn(spawn)) => Some(spawn.epoch),
+            _ => None,
+        };
+        let Some(first) = replica.held.iter().filter_map(epoch_of).min() else { return };
+        if replica.is_too_early(first) {
+            if !force {
+                return;
+            }
+            replica.transit = Some(Transit { to: replica.route, since: now.mono, link_lost: true });
+        }
+        let mut held = std::mem::take(&mut replica.held);
+        let leader = held.iter().find(|message| epoch_of(message) == Some(first)).map(|(worker, _)| *worker);
+        held.sort_by_key(|(worker, _)| Some(*worker) != leader);
+        replica.held_since = None;
+        held.iter()
+            .for_each(|(worker, bytes)| self.on_worker_message(now, *worker, Delivery::Reliable, bytes));
+    }
+
+    pub(super) fn tend_unsettled_replicas(&mut self, now: Now) {
+        for slot in self.replicas.unsettled.clone() {
+            if !self.replicas.unsettled.contains(&slot) {
+                continue;
+            }
+            match (self.replicas[slot].held_since, self.replicas[slot].transit) {
+                (Some(since), _) if now.mono >= since + MAX_HOLD => self.release_held(now, slot, true),
+                (Some(_), _) => {}
+                (None, Some(transit))
+                    if now.mono >= transit.since + GIVE_UP_AFTER
+                        || self.topology.worker(transit.to).is_none() =>
+                {
+                    self.remove_replica(now, slot, true);
+                }
+                (None, Some(transit)) if now.mono >= transit.since + FOLLOW_AFTER => {
+                    self.subscriptions.hurry()
+                }
+                (None, Some(_)) => {}
+                (None, None) => _ = self.replicas.unsettled.remove(&slot),
+            }
+        }
+        while let Some((net_id, _)) = self.replicas.ended_until.pop_front_if(|(_, until)| now.mono >= *until)
+        {
+            self.replicas.ended.remove(&net_id);
+        }
+    }
+
+    fn remove_replica(&mut self, now: Now, slot: ReplicaSlot, may_live_on: bool) {
+        // A pawn is forgotten when its session has gone to another gateway, and lost otherwise.
+        self.withdraw_pawn(now, slot, may_live_on);
+        for observer in std::mem::take(&mut self.replicas[slot].observers) {
+            self.hide(observer, slot);
+        }
+        let replica = self.replicas.remove(slot);
+        replica
+            .held
+            .iter()
+            .for_each(|(worker, bytes)| self.on_worker_message(now, *worker, Delivery::Reliable, bytes));
+    }
+}

@@ -1,0 +1,254 @@
+//! Deciding which entities each client holds, and how often it hears of each.
+
+use nebula_transport::Delivery;
+use nebula_wire::glam::DVec3;
+use nebula_wire::mesh::FocusMode;
+use nebula_wire::{EntityDespawn, Grid, Message, Priority, Tick};
+use smallvec::SmallVec;
+
+use super::Gateway;
+use super::client::{Client, ClientSlot, ReplicaSlot, Seen};
+use super::replica::{Replica, Replicas};
+
+/// An entity leaves once it has been this far outside its radius at this many evaluations in a row: a second.
+pub const EXIT_MARGIN: f64 = 16.0;
+const EXIT_STRIKES: u8 = 5;
+const MAX_HINT_DISTANCE: f64 = 60.0;
+const NEAR: f32 = 30.0;
+const MIDDLE: f32 = 80.0;
+/// Up to this many new entities a tick are offered to clients at once. More wait for the next evaluation.
+pub const PROMPT_OFFERS: u32 = 64;
+const MAX_PAST_VIEWS: usize = 2048;
+
+/// The places that a client sees from.
+pub type Foci = SmallVec<[DVec3; 8]>;
+
+impl Client {
+    pub fn foci(&self, replicas: &Replicas) -> Foci {
+        let pawn = self.session.pawn.map(|pawn| replicas[pawn].position);
+        let Some(view) = self.session.policy.as_ref().map(|policy| &policy.view) else { return Foci::new() };
+        let hint = self.hint.point.and_then(|point| match view.focus_mode {
+            FocusMode::FREE => Some(point),
+            FocusMode::PAWN_CLAMPED => {
+                pawn.map(|pawn| pawn + (point - pawn).clamp_length_max(MAX_HINT_DISTANCE))
+            }
+            _ => None,
+        });
+        // The bound keeps the arithmetic on regions finite, whatever point was asked for.
+        let is_sane = |focus: &DVec3| focus.is_finite() && focus.abs().max_element() < 1e12;
+        pawn.into_iter().chain(hint).chain(view.foci.iter().copied()).filter(is_sane).collect()
+    }
+
+    /// Until the game has said what is hidden from a player, only the default group is known not to be.
+    pub fn may_see_group(&self, group: u8) -> bool {
+        self.session.scope_key.is_empty()
+            && self.session.policy.as_ref().map_or(group == 0, |policy| !policy.view.hides(group))
+    }
+}
+
+/// One client's point of view.
+struct Viewer<'a> {
+    client: &'a Client,
+    foci: Foci,
+    radius: f64,
+}
+
+enum Standing {
+    Forbidden,
+    /// The distance, and whether that is within the entity's radius, or only within the margin beyond.
+    Inside(f32),
+    Margin(f32),
+    Outside(f32),
+}
+
+impl Viewer<'_> {
+    #[inline]
+    fn judge(&self, replica: &Replica) -> Standing {
+        let session = &self.client.session;
+        let is_own = session.policy.is_some() && replica.is_steered_by(session.client_id);
+        if replica.region.is_none() || !is_own && !self.client.may_see_group(replica.outline.interest_group) {
+            return Standing::Forbidden;
+        }
+        let distance = self
+            .foci
+            .iter()
+            .map(|focus| focus.distance_squared(replica.position))
+            .fold(f64::INFINITY, f64::min)
+            .sqrt();
+        let radius = replica.radius().map_or(self.radius, f64::from);
+        let is_pinned =
+            || session.policy.as_ref().is_some_and(|policy| policy.view.pinned.contains(&replica.net_id));
+        match distance {
+            _ if is_own => Standing::Inside(0.0),
+            _ if distance <= radius || replica.is_always_relevant() || is_pinned() => {
+                Standing::Inside(distance as f32)
+            }
+            _ if distance <= radius + EXIT_MARGIN => Standing::Margin(distance as f32),
+            _ => Standing::Outside(distance as f32),
+        }
+    }
+}
+
+/// Ticks for each update. 0 is none.
+fn divisor(priority: Priority, distance: f32) -> u8 {
+    let tiers = match priority {
+        Priority::High => [1, 1, 4],
+        Priority::Normal => [1, 4, 12],
+        Priority::Low => [4, 12, 12],
+        Priority::Background => [4, 0, 0],
+    };
+    tiers[usize::from(distance > NEAR) + usize::from(distance > MIDDLE)]
+}
+
+impl Gateway {
+    fn viewer(&self, slot: ClientSlot) -> Viewer<'_> {
+        let client = &self.clients[slot];
+        Viewer {
+            client,
+            foci: client.foci(&self.replicas),
+            radius: self.config.options.interest_radius.into(),
+        }
+    }
+
+    fn divisor_for(&self, client_id: u64, replica: &Replica, distance: f32) -> u8 {
+        let is_unthinned = self.config.options.no_rate_tiers || replica.is_steered_by(client_id);
+        if is_unthinned { 1 } else { divisor(replica.outline.interest_flags.priority(), distance) }
+    }
+
+    /// Removes from a client's view what no longer belongs in it, and queues what now does.
+    pub(super) fn evaluate(&mut self, slot: ClientSlot) {
+        let mut view = std::mem::take(&mut self.clients[slot].view);
+        let (mut entering, mut leaving) = (std::mem::take(&mut self.fanout.candidates), Vec::new());
+        let viewer = self.viewer(slot);
+        let session = &viewer.client.session;
+        for (&replica_slot, seen) in &mut view {
+            let replica = &self.replicas[replica_slot];
+            (seen.distance, seen.strikes) = match viewer.judge(replica) {
+                Standing::Inside(distance) | Standing::Margin(distance) => (distance, 0),
+                Standing::Outside(distance) => (distance, seen.strikes + 1),
+                Standing::Forbidden => (f32::INFINITY, EXIT_STRIKES),
+            };
+            if seen.strikes >= EXIT_STRIKES {
+                leaving.push(replica_slot);
+            }
+            seen.retier(self.divisor_for(session.client_id, replica, seen.distance), self.clock.tick());
+        }
+
+        let mut consider = |replica_slot: ReplicaSlot| {
+            if let Standing::Inside(distance) = viewer.judge(&self.replicas[replica_slot])
+                && !view.contains_key(&replica_slot)
+            {
+                entering.push((distance, self.replicas[replica_slot].net_id));
+            }
+        };
+        for focus in &viewer.foci {
+            Grid::STANDARD.around(*focus, viewer.radius, |region| {
+                self.replicas.in_region(region).iter().copied().for_each(&mut consider)
+            });
+        }
+        let pinned = session.policy.iter().flat_map(|policy| &policy.view.pinned);
+        let named = pinned.chain(&session.driven).filter_map(|net_id| self.replicas.slot_of(*net_id));
+        named.chain(session.pawn).chain(self.replicas.wide.iter().copied()).for_each(consider);
+        entering.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
+
+        let foci = viewer.foci;
+        let client = &mut self.clients[slot];
+        let client_id = client.session.client_id;
+        let is_driven = |net_id: &u64| {
+            self.replicas.slot_of(*net_id).is_some_and(|slot| self.replicas[slot].is_driven_by(client_id))
+        };
+        client.session.driven.retain(is_driven);
+        client.entering.clear();
+        client.entering.extend(entering.drain(..).map(|(_, net_id)| net_id));
+        (client.view, client.evaluate_now, self.fanout.candidates) = (view, false, entering);
+        for replica_slot in leaving {
+            self.replicas[replica_slot].observers.retain(|observer| *observer != slot);
+            self.hide(slot, replica_slot);
+        }
+        self.update_rows(slot, &foci);
+        self.evaluate_far(slot, &foci);
+    }
+
+    /// Shows an entity to a client if it belongs in its view now. Returns whether it did.
+    pub(super) fn offer(&mut self, slot: ClientSlot, replica: ReplicaSlot) -> bool {
+        let Standing::Inside(distance) = self.viewer(slot).judge(&self.replicas[replica]) else {
+            return false;
+        };
+        self.show(slot, replica, distance)
+    }
+
+    /// So that what an entity does on its first tick, such as a call, is not lost on those near it.
+    pub(super) fn offer_new_replica(&mut self, replica: ReplicaSlot) {
+        self.fanout.new_replicas += 1;
+        if self.fanout.new_replicas > PROMPT_OFFERS {
+            return;
+        }
+        for slot in self.clients.slots() {
+            // A client with a queue is being sent the nearest first, and gets this one in its turn.
+            if self.clients.get(slot).is_some_and(|client| {
+                client.is_served() && !client.behind && client.entering.is_empty() && !client.evaluate_now
+            }) {
+                self.offer(slot, replica);
+            }
+        }
+    }
+
+    pub(super) fn offer_to_driver(&mut self, replica: ReplicaSlot) {
+        if let Some(&slot) = self.clients.by_id.get(&self.replicas[replica].driver_client_id) {
+            self.clients[slot].evaluate_now = true;
+            self.note_driving(slot, replica);
+            self.offer(slot, replica);
+        }
+    }
+
+    fn note_driving(&mut self, slot: ClientSlot, replica: ReplicaSlot) {
+        let (session, replica) = (&mut self.clients[slot].session, &self.replicas[replica]);
+        if replica.is_driven_by(session.client_id) && !session.driven.contains(&replica.net_id) {
+            session.driven.push(replica.net_id);
+            self.subscriptions.hurry();
+        }
+    }
+
+    /// Puts an entity in a client's view, unless it is there. Returns whether it did.
+    pub(super) fn show(&mut self, slot: ClientSlot, replica_slot: ReplicaSlot, distance: f32) -> bool {
+        let replica = &self.replicas[replica_slot];
+        if self.clients[slot].view.contains_key(&replica_slot) || replica.region.is_none() {
+            return false;
+        }
+        let divisor = self.divisor_for(self.clients[slot].session.client_id, replica, distance);
+        let client = &mut self.clients[slot];
+        let view_seq = client.past_views.remove(&replica.net_id).unwrap_or(0).wrapping_add(1).max(1);
+        let due = if divisor == 0 { Tick(u64::MAX) } else { replica.tick.unwrap_or_default() + 1 };
+        client.view.insert(replica_slot, Seen { due, divisor, view_seq, distance, strikes: 0, stale: false });
+        client.far.swap_remove(&replica.net_id);
+        self.replicas[replica_slot].observers.push(slot);
+        self.note_driving(slot, replica_slot);
+        self.send_spawn(slot, replica_slot, view_seq);
+        true
+    }
+
+    /// Takes an entity out of a client's view. The caller takes the client out of the entity's observers.
+    pub(super) fn hide(&mut self, slot: ClientSlot, replica_slot: ReplicaSlot) {
+        let (client, replica) = (&mut self.clients[slot], &self.replicas[replica_slot]);
+        let Some(Seen { view_seq, .. }) = client.view.swap_remove(&replica_slot) else { return };
+        // Counting from 1 again is safe, since a despawn and the next spawn share one ordered channel.
+        if client.past_views.len() == MAX_PAST_VIEWS {
+            client.past_views.clear();
+        }
+        client.past_views.insert(replica.net_id, view_seq);
+        let despawn =
+            EntityDespawn { net_id: replica.net_id, epoch: replica.epoch, view_seq, takes_riders: None };
+        self.out.send(client, Delivery::Reliable, &Message::EntityDespawn(despawn));
+    }
+}
+
+impl Seen {
+    fn retier(&mut self, divisor: u8, present: Tick) {
+        if divisor == 0 {
+            self.due = Tick(u64::MAX);
+        } else if divisor != self.divisor {
+            self.due = self.due.min(present + 1);
+        }
+        self.divisor = divisor;
+    }
+}

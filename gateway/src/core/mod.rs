@@ -1,0 +1,212 @@
+//! The gateway's core. It opens no socket and reads no clock.
+
+mod admission;
+mod client;
+mod fanout;
+mod far;
+mod from_clients;
+mod from_workers;
+mod identity;
+mod interest;
+mod ledger;
+mod metrics;
+mod placement;
+mod relay;
+mod replica;
+mod rows;
+mod sessions;
+mod subscriptions;
+mod transforms;
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use foldhash::fast::FixedState;
+use nebula_api::ToLedger;
+use nebula_auth::Keyring;
+use nebula_auth::oidc::KeySet;
+use nebula_peers::{Drops, Identity, Links, Topology};
+use nebula_transport::{Endpoint, HandshakeDone, HandshakeJob, Inbox, Outbox};
+use nebula_wire::{Now, Role, TickClock};
+use prometheus::Registry;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use crate::Config;
+
+/// Dense, and iterated in an order that depends only on what was inserted and removed.
+type Table<K, V> = indexmap::IndexMap<K, V, FixedState>;
+
+const TIDY_INTERVAL: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+pub struct Outboxes {
+    pub clients: Outbox,
+    pub workers: Outbox,
+}
+
+/// Pass it datagrams and ledger events, call [`Gateway::poll`], send what that and [`Gateway::poll_ledger`]
+/// give, run the jobs of [`Gateway::poll_handshake`], and sleep until [`Gateway::next_timeout`].
+pub struct Gateway {
+    config: Config,
+    metrics: metrics::Metrics,
+    random: StdRng,
+    clock: TickClock,
+    next_tidy: Instant,
+
+    topology: Topology,
+    ledger: ledger::LedgerStream,
+    to_ledger: VecDeque<ToLedger>,
+    drain_by: Option<Instant>,
+
+    clients: client::Clients,
+    out: client::Outlet,
+    client_inbox: Inbox,
+    identities: identity::Identities,
+    door: admission::Door,
+    placement: placement::Placement,
+    departures: sessions::Departures,
+
+    links: Links,
+    worker_inbox: Inbox,
+    subscriptions: subscriptions::Subscriptions,
+    replicas: replica::Replicas,
+    far: far::FarTier,
+    rows: rows::Rows,
+    fanout: fanout::Fanout,
+}
+
+impl Gateway {
+    pub fn new(config: Config, registry: &Registry, now: Now) -> Self {
+        let metrics = metrics::Metrics::new(registry);
+        let mut random = StdRng::from_seed(config.seed);
+        let endpoint =
+            Endpoint::new(nebula_transport::Config::gateway(), now.mono, now.wall, random.next_u64());
+        Self {
+            links: Self::new_links(&config, &metrics, &mut random, now),
+            out: client::Outlet::new(endpoint, &metrics),
+            identities: identity::Identities::new(&config),
+            clock: TickClock::new(now),
+            next_tidy: now.mono,
+            ledger: ledger::LedgerStream::new(now),
+            fanout: fanout::Fanout::new(now),
+            subscriptions: subscriptions::Subscriptions::new(now),
+            config,
+            metrics,
+            random,
+            topology: Default::default(),
+            to_ledger: Default::default(),
+            drain_by: None,
+            clients: Default::default(),
+            client_inbox: Default::default(),
+            door: Default::default(),
+            placement: Default::default(),
+            departures: Default::default(),
+            worker_inbox: Default::default(),
+            replicas: Default::default(),
+            far: Default::default(),
+            rows: Default::default(),
+        }
+    }
+
+    /// The links of a new incarnation.
+    fn new_links(config: &Config, metrics: &metrics::Metrics, random: &mut StdRng, now: Now) -> Links {
+        let me = Identity {
+            role: Role::GATEWAY,
+            id: config.id.clone(),
+            index: 0,
+            incarnation: random.next_u32().max(1),
+        };
+        Links::new(me, config.mesh_token.clone(), &metrics.drops, now, random.next_u64())
+    }
+
+    pub fn handle_client_datagram(&mut self, now: Now, from: SocketAddr, data: &[u8]) {
+        self.out.endpoint.handle_datagram(now.mono, from, data, &mut self.client_inbox);
+    }
+
+    pub fn handle_worker_datagram(&mut self, now: Now, from: SocketAddr, data: &[u8]) {
+        self.links.handle_datagram(now, from, data, &mut self.worker_inbox);
+    }
+
+    pub fn poll(&mut self, now: Now, out: &mut Outboxes) {
+        self.clock.advance(now);
+        self.read_workers(now);
+        self.read_clients(now);
+        self.admit_some(now);
+        if now.mono >= self.next_tidy {
+            self.next_tidy = now.mono + TIDY_INTERVAL;
+            self.tidy(now);
+        }
+        if self.fanout.is_due(now) {
+            self.serve_clients(now);
+        }
+        self.update_subscriptions(now);
+        self.heartbeat(now);
+        self.links.poll(now, &mut self.worker_inbox, &mut out.workers);
+        // While a tick's state is still coming in, what is queued waits to share its datagrams.
+        if !self.fanout.is_gathering() {
+            self.flush_clients(now, &mut out.clients);
+        }
+    }
+
+    pub fn next_timeout(&self) -> Instant {
+        let clients = self.out.endpoint.next_timeout().filter(|_| !self.fanout.is_gathering());
+        let timers = [clients, self.links.next_timeout(), self.door.next_turn(), Some(self.fanout.due())];
+        timers.into_iter().flatten().fold(self.next_tidy, Instant::min)
+    }
+
+    pub fn poll_ledger(&mut self) -> Option<ToLedger> {
+        self.to_ledger.pop_front()
+    }
+
+    pub fn poll_handshake(&mut self) -> Option<HandshakeJob> {
+        self.out.endpoint.poll_handshake()
+    }
+
+    pub fn finish_handshake(&mut self, now: Now, done: HandshakeDone) {
+        self.out.endpoint.finish_handshake(now.mono, done);
+    }
+
+    pub fn set_mesh_token(&mut self, token: Keyring) {
+        self.config.mesh_token = token.clone();
+        self.links.mesh_token = token;
+    }
+
+    pub fn set_signing_keys(&mut self, keys: &Keyring) {
+        self.identities.set_signing_keys(keys);
+    }
+
+    pub fn set_oidc_keys(&mut self, keys: KeySet) {
+        self.identities.set_oidc_keys(keys);
+        self.door.keys_arrived();
+    }
+
+    /// Whether a token has named an OpenID key that is not known, since the last call.
+    pub fn take_key_refresh(&mut self) -> bool {
+        std::mem::take(&mut self.door.wants_keys)
+    }
+
+    /// It stays open without the control plane, so that a load balancer leaves those playing alone.
+    pub fn is_open(&self) -> bool {
+        self.ledger.was_registered && self.drain_by.is_none()
+    }
+
+    pub(crate) fn drops(&self) -> &Drops {
+        &self.metrics.drops
+    }
+
+    fn flush_clients(&mut self, now: Now, outbox: &mut Outbox) {
+        self.out.flush_batches(&mut self.clients);
+        self.out.endpoint.poll(now.mono, &mut self.client_inbox, outbox);
+    }
+
+    fn tidy(&mut self, now: Now) {
+        self.expire_clients(now);
+        self.retry_placements(now);
+        self.tend_unsettled_replicas(now);
+        self.far.expire(now);
+        self.links.tidy(now);
+        self.handle_link_changes(now);
+    }
+}

@@ -1,0 +1,218 @@
+//! Getting a welcomed client its pawn.
+
+use std::time::{Duration, Instant};
+
+use nebula_api::ToLedger;
+use nebula_peers::Peer;
+use nebula_wire::mesh::{NotAdmitted, PlayerView};
+use nebula_wire::{ContainerRef, HoldReason, JoinState, JoinStatus, Message, Now, RejectCode, SpawnPlayer};
+use nebula_world::{ContainerIndex, World};
+
+use super::Gateway;
+use super::admission::Refusal;
+use super::client::{ClientSlot, ReplicaSlot};
+
+/// Asking again is harmless: the ledger names the same worker, and that makes one pawn.
+const RETRY: Duration = Duration::from_secs(1);
+const RETRY_IN_LINE: Duration = Duration::from_secs(5);
+/// A pawn that seems lost may have been handed over just before, and be about to show up.
+const RECOVERY_PAUSE: Duration = Duration::from_millis(500);
+
+pub struct Placing {
+    container: Option<ContainerIndex>,
+    pub worker: Option<u16>,
+    /// The claim is yet to be sent, as the worker's link is not up.
+    unsent: bool,
+    retry_at: Instant,
+}
+
+#[derive(Default)]
+pub struct Placement {
+    spawn_containers: Vec<ContainerIndex>,
+    turn: usize,
+}
+
+impl Placement {
+    pub fn set_world(&mut self, world: &World) {
+        let any_marked = world.containers().iter().any(|container| container.spawn);
+        let usable = (0..).zip(world.containers()).filter(|(_, container)| container.spawn || !any_marked);
+        self.spawn_containers = usable.map(|(index, _)| index).collect();
+    }
+}
+
+impl Gateway {
+    pub(super) fn begin_placing(&mut self, now: Now, slot: ClientSlot, reason: HoldReason) {
+        let session = &mut self.clients[slot].session;
+        // Only the public world exists, and a client that names another scope must never land in it.
+        if !session.scope_key.is_empty() {
+            return self.set_status(slot, JoinState::STARTING, HoldReason::SCOPE_INACTIVE, 0);
+        }
+        session.placing = Some(Placing {
+            container: None,
+            worker: None,
+            unsent: false,
+            retry_at: now.mono + RECOVERY_PAUSE,
+        });
+        self.set_status(slot, JoinState::STARTING, reason, 0);
+        if reason != HoldReason::RECOVERING {
+            self.locate(now, slot);
+        }
+    }
+
+    pub(super) fn retry_placements(&mut self, now: Now) {
+        for slot in self.clients.slots() {
+            let placing = self.clients.get(slot).and_then(|client| client.session.placing.as_ref());
+            match placing {
+                Some(placing) if now.mono >= placing.retry_at => self.locate(now, slot),
+                Some(placing) if placing.unsent => self.claim_pawn(now, slot),
+                _ => {}
+            }
+        }
+    }
+
+    /// Asks the ledger which worker has the client's pawn, offering one to make it.
+    fn locate(&mut self, now: Now, slot: ClientSlot) {
+        let chosen = self.clients[slot].session.placing.as_ref().and_then(|placing| placing.container);
+        let held = |container| Some((container, self.topology.holder(container).worker?));
+        let Some((container, worker)) = chosen.and_then(held).or_else(|| self.next_spawn_container()) else {
+            return;
+        };
+        let session = &mut self.clients[slot].session;
+        let (Some(placing), Some(row)) = (&mut session.placing, self.topology.worker(worker)) else { return };
+        (placing.container, placing.retry_at) = (Some(container), now.mono + RETRY);
+        let request = ToLedger::Locate {
+            identity: session.identity.clone(),
+            generation: session.generation,
+            proposed_worker: row.id.clone(),
+        };
+        self.tell_ledger(request);
+        self.links.want(now, worker, &self.topology);
+    }
+
+    /// The spawn containers take turns, and those on a worker with room go first.
+    fn next_spawn_container(&mut self) -> Option<(ContainerIndex, u16)> {
+        let Placement { spawn_containers, turn } = &mut self.placement;
+        let places = (0..spawn_containers.len()).map(|step| (*turn + step) % spawn_containers.len());
+        let mut held =
+            places.filter_map(|place| Some((place, self.topology.holder(spawn_containers[place]).worker?)));
+        let has_room =
+            |(_, worker): &(usize, u16)| self.topology.worker(*worker).is_some_and(|row| !row.at_capacity);
+        let (place, worker) = held.clone().find(has_room).or_else(|| held.next())?;
+        *turn = place + 1;
+        Some((spawn_containers[place], worker))
+    }
+
+    pub(super) fn on_located(&mut self, now: Now, client_id: u64, generation: u64, worker: &str) {
+        let Some(slot) = self.clients.holding(client_id, generation) else { return };
+        if let Some(placing) = &mut self.clients[slot].session.placing {
+            placing.worker = self.topology.index_of(worker);
+            self.claim_pawn(now, slot);
+        }
+    }
+
+    fn claim_pawn(&mut self, now: Now, slot: ClientSlot) {
+        let session = &mut self.clients[slot].session;
+        let Some(Placing { container: Some(container), worker: Some(worker), unsent, .. }) =
+            &mut session.placing
+        else {
+            return;
+        };
+        *unsent = !self.links.want(now, *worker, &self.topology);
+        let claim = SpawnPlayer {
+            client_id: session.client_id,
+            container: ContainerRef::Static(*container),
+            name: session.name.clone(),
+            is_bot: session.is_bot,
+            identity: session.identity.clone(),
+            generation: session.generation,
+            claims: session.claims.clone(),
+        };
+        self.links.send(Peer::Worker(*worker), &Message::SpawnPlayer(claim));
+    }
+
+    pub(super) fn on_not_admitted(&mut self, now: Now, answer: NotAdmitted) {
+        let Some(slot) = self.clients.holding(answer.client_id, answer.generation) else { return };
+        let Some(placing) = &mut self.clients[slot].session.placing else { return };
+        if answer.held {
+            placing.retry_at = now.mono + RETRY_IN_LINE;
+            return self.set_status(
+                slot,
+                JoinState::STARTING,
+                HoldReason::AT_CAPACITY,
+                answer.estimated_seconds,
+            );
+        }
+        let refusal = match answer.at_capacity {
+            true => Refusal {
+                saturation: answer.saturation,
+                ..Refusal::firm("capacity", RejectCode::AT_CAPACITY, answer.reason)
+            },
+            false => Refusal::firm("denied", RejectCode::DENIED, answer.reason),
+        };
+        self.refuse(now, slot, refusal);
+    }
+
+    /// A worker sends this to a session's gateway ahead of the pawn, and whenever the game changes it.
+    pub(super) fn on_view(&mut self, worker: u16, mut update: PlayerView) {
+        let Some(slot) = self.clients.holding(update.client_id, update.generation) else {
+            return self.disown(worker, update.client_id, update.generation);
+        };
+        update.view.pinned.truncate(nebula_wire::mesh::View::MAX_PINNED);
+        update.view.foci.truncate(nebula_wire::mesh::View::MAX_FOCI);
+        update.view.foci.retain(|focus| focus.is_finite());
+        let client = &mut self.clients[slot];
+        let held = client.session.policy.as_ref();
+        if client.session.pawn.is_none() || held.is_none_or(|held| update.epoch >= held.epoch) {
+            let changed = held.is_none_or(|held| held.view != update.view);
+            client.session.policy = Some(update);
+            if changed && client.session.pawn.is_some() {
+                // What has just been hidden must not get one more message through.
+                self.evaluate(slot);
+                self.subscriptions.hurry();
+            }
+        }
+    }
+
+    /// Gives a pawn to its client, if that is here and waiting for it.
+    pub(super) fn offer_pawn(&mut self, replica: ReplicaSlot) {
+        let Some(&slot) = self.clients.by_id.get(&self.replicas[replica].owner_client_id) else { return };
+        let client = &mut self.clients[slot];
+        if client.session.policy.is_none() || client.session.pawn.is_some() {
+            return;
+        }
+        (client.session.pawn, client.session.placing, client.evaluate_now) = (Some(replica), None, true);
+        let pawn = &self.replicas[replica];
+        tracing::debug!(
+            player = client.session.client_id,
+            entity = pawn.net_id,
+            worker = pawn.route,
+            epoch = pawn.epoch,
+            "joined"
+        );
+        self.metrics.joins.inc();
+        self.set_status(slot, JoinState::JOINED, HoldReason::NONE, 0);
+        self.show(slot, replica, 0.0);
+        self.subscriptions.hurry();
+    }
+
+    /// A pawn's replica is about to be removed. If it was not by the game's wish, the client gets another.
+    pub(super) fn withdraw_pawn(&mut self, now: Now, replica: ReplicaSlot, was_lost: bool) {
+        let owner = self.clients.by_id.get(&self.replicas[replica].owner_client_id).copied();
+        let Some(slot) = owner.filter(|slot| self.clients[*slot].session.pawn == Some(replica)) else {
+            return;
+        };
+        let client = &mut self.clients[slot];
+        (client.session.pawn, client.evaluate_now) = (None, true);
+        if was_lost {
+            client.session.next_call = 0;
+            self.begin_placing(now, slot, HoldReason::RECOVERING);
+        }
+    }
+
+    fn set_status(&mut self, slot: ClientSlot, state: JoinState, reason: HoldReason, estimated_seconds: u16) {
+        let (client, status) = (&mut self.clients[slot], JoinStatus { state, estimated_seconds, reason });
+        if std::mem::replace(&mut client.session.status, status) != status {
+            self.out.send_alone(client, &Message::JoinStatus(status));
+        }
+    }
+}

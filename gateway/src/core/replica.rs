@@ -1,0 +1,332 @@
+//! The gateway's copy of each entity, from which any client can be told of it.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::{Index, IndexMut};
+use std::time::Instant;
+
+use foldhash::HashMap;
+use nebula_wire::glam::DVec3;
+use nebula_wire::{
+    Audience, AudienceSet, AudienceSets, Blob32, ChunkFlags, ContainerRef, DecodeError, EncodeError,
+    EntitySpawn, Fields, Grid, InterestFlags, List, MapEntry, MapOp, MapSection, Message, SyncChunk,
+    SyncChunks, Tick, Transform,
+};
+use nebula_world::{Frame, World};
+use slab::Slab;
+use smallvec::SmallVec;
+
+use super::client::{ClientSlot, ReplicaSlot};
+use super::transforms::Latest;
+
+const MAX_RADIUS: f32 = 1024.0;
+
+/// The entity has left its worker, or that worker's link is down, and its next spawn is awaited.
+#[derive(Clone, Copy)]
+pub struct Transit {
+    pub to: u16,
+    pub since: Instant,
+    /// What the worker had yet to say will never come.
+    pub link_lost: bool,
+}
+
+#[derive(Default)]
+pub struct Replica {
+    pub net_id: u64,
+    pub owner_client_id: u64,
+    pub driver_client_id: u64,
+    /// The fields of its last spawn that nothing else changes. Its blobs are empty.
+    pub outline: EntitySpawn<'static>,
+
+    /// The worker whose reliable messages are being applied, and at what epoch.
+    pub worker: u16,
+    pub worker_epoch: u32,
+    /// The newest owner that anything has come from, and its epoch. Clients are told only these.
+    pub route: u16,
+    pub epoch: u32,
+    pub transit: Option<Transit>,
+    /// Reliable messages from later owners, and since when they have been waiting.
+    pub held: Vec<(u16, Vec<u8>)>,
+    pub held_since: Option<Instant>,
+    pub input_copies: SmallVec<[u16; 4]>,
+
+    pub container: ContainerRef,
+    pub transform: Transform,
+    /// Every axis that an entry has carried.
+    pub axes: Fields,
+    /// The last tick applied at `epoch`.
+    pub tick: Option<Tick>,
+    /// How often the wire's tick had wrapped when clients last heard one.
+    pub wraps: u32,
+    pub position: DVec3,
+    /// None while its container is unknown, and then nobody sees it.
+    pub region: Option<u64>,
+    pub observers: Vec<ClientSlot>,
+
+    pub vars: Vec<u8>,
+    pub keyframes: BTreeMap<u8, (ChunkFlags, Vec<u8>)>,
+    pub audiences: Vec<AudienceSet>,
+    pub audience_generation: u32,
+    pub maps: BTreeMap<u8, BTreeMap<Vec<u8>, Vec<u8>>>,
+}
+
+/// Buffers for the blobs of a spawn.
+#[derive(Default)]
+pub struct SpawnBuffers {
+    chunks: Vec<u8>,
+    maps: Vec<u8>,
+    ops: Vec<u8>,
+    message: Vec<u8>,
+}
+
+impl Replica {
+    pub fn is_always_relevant(&self) -> bool {
+        self.outline.interest_flags.has(InterestFlags::ALWAYS_RELEVANT)
+    }
+
+    /// Its own radius, if it has one.
+    #[inline]
+    pub fn radius(&self) -> Option<f32> {
+        let radius = self.outline.relevance_radius;
+        (radius.to_bits() != 0).then(|| radius.to_f32().min(MAX_RADIUS))
+    }
+
+    pub fn is_driven_by(&self, client_id: u64) -> bool {
+        self.driver_client_id == client_id && self.owner_client_id == 0
+    }
+
+    pub fn is_steered_by(&self, client_id: u64) -> bool {
+        self.owner_client_id == client_id || self.is_driven_by(client_id)
+    }
+
+    /// Whether a chunk may go to a client.
+    pub fn shows(&self, chunk: &SyncChunk<'_>, client_id: u64) -> bool {
+        match chunk.flags.audience() {
+            Audience::Everyone => true,
+            Audience::Owner => client_id == self.owner_client_id,
+            Audience::WorkersOnly => false,
+            Audience::Custom => self
+                .audiences
+                .iter()
+                .any(|set| set.behavior_index == chunk.behavior_index && set.members.contains(&client_id)),
+        }
+    }
+
+    pub fn keyframes(&self) -> impl Iterator<Item = SyncChunk<'_>> + Clone {
+        self.keyframes.iter().map(|(index, (flags, data))| SyncChunk {
+            behavior_index: *index,
+            flags: *flags,
+            data,
+        })
+    }
+
+    pub fn keep_keyframe(&mut self, chunk: SyncChunk<'_>) {
+        if chunk.flags.has(ChunkFlags::FULL) {
+            let (flags, data) = self.keyframes.entry(chunk.behavior_index).or_default();
+            *flags = chunk.flags;
+            chunk.data.clone_into(data);
+        }
+    }
+
+    pub fn apply_maps(&mut self, section: &MapSection<'_>) {
+        for entry in section.iter() {
+            let map = self.maps.entry(entry.map_index).or_default();
+            if entry.clear {
+                map.clear();
+            }
+            for op in entry.ops.iter() {
+                match op.value {
+                    Some(value) => map.insert(op.key.to_vec(), value.to_vec()),
+                    None => map.remove(op.key),
+                };
+            }
+        }
+    }
+
+    /// Takes all that a spawn says, apart from the pose and the owning worker.
+    pub fn absorb(&mut self, spawn: &EntitySpawn<'_>) -> Result<(), DecodeError> {
+        let (chunks, maps) = (SyncChunks::from_blob(spawn.state)?, MapSection::from_blob(spawn.maps.0)?);
+        self.audiences = AudienceSets::from_blob(spawn.audience_sets)?.iter().collect();
+        self.audience_generation = spawn.audience_generation;
+        (self.net_id, self.owner_client_id, self.driver_client_id) =
+            (spawn.net_id, spawn.owner_client_id, spawn.driver_client_id);
+        spawn.vars.clone_into(&mut self.vars);
+        self.keyframes.clear();
+        chunks.iter().for_each(|chunk| self.keep_keyframe(chunk));
+        self.maps.clear();
+        self.apply_maps(&maps);
+        // Listed one by one, so that claims and audiences cannot be kept, and so cannot reach a client.
+        self.outline = EntitySpawn {
+            net_id: spawn.net_id,
+            prefab_id: spawn.prefab_id,
+            owner_client_id: spawn.owner_client_id,
+            flags: spawn.flags,
+            scene_id: spawn.scene_id,
+            owner_identity: spawn.owner_identity.to_string().into(),
+            relevance_radius: spawn.relevance_radius,
+            interest_flags: spawn.interest_flags,
+            interest_group: spawn.interest_group,
+            cohesion_group: spawn.cohesion_group,
+            cost_weight: spawn.cost_weight,
+            driver_client_id: spawn.driver_client_id,
+            ..EntitySpawn::default()
+        };
+        Ok(())
+    }
+
+    /// The `EntitySpawn` message that describes it, as it is now, to one client.
+    pub fn describe<'b>(
+        &self,
+        client_id: u64,
+        view_seq: u16,
+        buffers: &'b mut SpawnBuffers,
+    ) -> Result<&'b [u8], EncodeError> {
+        let SpawnBuffers { chunks, maps, ops, message } = buffers;
+        maps.clear();
+        if !self.maps.is_empty() {
+            maps.push(self.maps.len() as u8);
+        }
+        for (map_index, map) in &self.maps {
+            let ops = List::pack(map.iter().map(|(key, value)| MapOp { key, value: Some(value) }), ops)?;
+            nebula_wire::Writer::append(maps, |w| {
+                _ = w.put(&MapEntry { map_index: *map_index, clear: true, ops })
+            })?;
+        }
+        let Transform { position, rotation, scale, velocity, .. } = self.transform;
+        let spawn = EntitySpawn {
+            container: self.container,
+            epoch: self.epoch,
+            owner_worker_index: self.route,
+            position,
+            rotation,
+            scale,
+            velocity,
+            vars: &self.vars,
+            state: SyncChunks::pack_blob(
+                self.keyframes().filter(|chunk| self.shows(chunk, client_id)),
+                chunks,
+            )?,
+            owner_identity: self.outline.owner_identity.as_ref().into(),
+            view_seq,
+            maps: Blob32(maps),
+            owner_claims: Default::default(),
+            ..self.outline
+        };
+        Message::EntitySpawn(spawn).encode(message)
+    }
+}
+
+pub fn frame_of(container: ContainerRef, world: Option<&World>) -> Option<&Frame> {
+    match container {
+        ContainerRef::None => Some(&Frame::IDENTITY),
+        ContainerRef::Static(index) => Some(&world?.containers().get(usize::from(index))?.frame),
+        ContainerRef::Runtime(_) | ContainerRef::Carried(_) => None,
+    }
+}
+
+#[derive(Default)]
+pub struct Replicas {
+    slab: Slab<Replica>,
+    /// By slot, and apart from the rest, because the fan-out reads nothing else.
+    pub latest: Vec<Latest>,
+    by_id: HashMap<u64, ReplicaSlot>,
+    by_region: HashMap<u64, Vec<ReplicaSlot>>,
+    /// Those that can be seen from beyond the gateway's radius.
+    pub wide: BTreeSet<ReplicaSlot>,
+    /// Those that are in transit or hold messages.
+    pub unsettled: BTreeSet<ReplicaSlot>,
+    /// The last epochs of entities that ended lately, so that a slow message cannot bring one back.
+    pub ended: HashMap<u64, u32>,
+    pub ended_until: VecDeque<(u64, Instant)>,
+    pub spawn_buffers: SpawnBuffers,
+}
+
+impl Replicas {
+    pub fn len(&self) -> usize {
+        self.slab.len()
+    }
+
+    #[inline]
+    pub fn slot_of(&self, net_id: u64) -> Option<ReplicaSlot> {
+        self.by_id.get(&net_id).copied()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (ReplicaSlot, &Replica)> {
+        self.slab.iter().map(|(slot, replica)| (slot as ReplicaSlot, replica))
+    }
+
+    pub fn in_region(&self, region: u64) -> &[ReplicaSlot] {
+        self.by_region.get(&region).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn insert(&mut self, replica: Replica) -> ReplicaSlot {
+        let net_id = replica.net_id;
+        let slot = self.slab.insert(replica);
+        self.latest.resize(self.latest.len().max(slot + 1), Latest::NONE);
+        self.latest[slot] = Latest::NONE;
+        self.by_id.insert(net_id, slot as ReplicaSlot);
+        slot as ReplicaSlot
+    }
+
+    pub fn remove(&mut self, slot: ReplicaSlot) -> Replica {
+        self.file(slot, None);
+        self.wide.remove(&slot);
+        self.unsettled.remove(&slot);
+        let replica = self.slab.remove(slot as usize);
+        self.by_id.remove(&replica.net_id);
+        replica
+    }
+
+    /// Works out where a replica is in the world, after its pose has changed.
+    #[inline]
+    pub fn place(&mut self, slot: ReplicaSlot, world: Option<&World>) {
+        let replica = &mut self[slot];
+        let position =
+            frame_of(replica.container, world).map(|frame| frame.to_world(replica.transform.position));
+        replica.position = position.unwrap_or_default();
+        self.file(slot, position.map(|position| Grid::STANDARD.region(position)));
+    }
+
+    pub fn place_all(&mut self, world: &World) {
+        let slots: Vec<ReplicaSlot> = self.iter().map(|(slot, _)| slot).collect();
+        slots.into_iter().for_each(|slot| self.place(slot, Some(world)));
+    }
+
+    pub fn describe(
+        &mut self,
+        slot: ReplicaSlot,
+        client_id: u64,
+        view_seq: u16,
+    ) -> Result<&[u8], EncodeError> {
+        self.slab[slot as usize].describe(client_id, view_seq, &mut self.spawn_buffers)
+    }
+
+    #[inline]
+    fn file(&mut self, slot: ReplicaSlot, region: Option<u64>) {
+        let old = std::mem::replace(&mut self[slot].region, region);
+        if old == region {
+            return;
+        }
+        if let Some((old, slots)) = old.and_then(|old| Some((old, self.by_region.get_mut(&old)?))) {
+            slots.retain(|filed| *filed != slot);
+            if slots.is_empty() {
+                self.by_region.remove(&old);
+            }
+        }
+        region.into_iter().for_each(|region| self.by_region.entry(region).or_default().push(slot));
+    }
+}
+
+impl Index<ReplicaSlot> for Replicas {
+    type Output = Replica;
+    #[inline]
+    fn index(&self, slot: ReplicaSlot) -> &Replica {
+        &self.slab[slot as usize]
+    }
+}
+
+impl IndexMut<ReplicaSlot> for Replicas {
+    #[inline]
+    fn index_mut(&mut self, slot: ReplicaSlot) -> &mut Replica {
+        &mut self.slab[slot as usize]
+    }
+}

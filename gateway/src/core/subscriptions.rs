@@ -1,0 +1,258 @@
+//! Working out which workers the clients need, and what to ask each for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use nebula_peers::{Peer, Topology};
+use nebula_wire::glam::DVec3;
+use nebula_wire::{Grid, InterestSubscribe, Message, Now, SubscribeFlags, region_set_hash};
+use smallvec::SmallVec;
+
+use super::from_workers::FOLLOW_AFTER;
+use super::interest::EXIT_MARGIN;
+use super::{Gateway, Table};
+
+const INTERVAL: Duration = Duration::from_millis(250);
+const HURRIED_INTERVAL: Duration = Duration::from_millis(15);
+/// Regions are subscribed this far beyond where a client could hold an entity, so that it arrives in time.
+const SUBSCRIBE_MARGIN: f64 = 32.0;
+const LINGER: Duration = Duration::from_secs(3);
+const AUDIT_INTERVAL: Duration = Duration::from_secs(30);
+/// An entity can be this far outside its worker's containers: the ghost band and the handover's hysteresis.
+const STRAY_METRES: f64 = 4.35;
+const MAX_LISTED: usize = u16::MAX as usize;
+
+/// What one worker is asked for.
+#[derive(Clone, Default, PartialEq)]
+struct Request {
+    regions: BTreeSet<u64>,
+    foci: Vec<u64>,
+    entities: Vec<u64>,
+}
+
+struct Sent {
+    seq: u32,
+    request: Request,
+    audit_at: Instant,
+}
+
+struct Region {
+    /// How many of the focus regions it is near.
+    users: u32,
+    workers: SmallVec<[u16; 4]>,
+}
+
+pub struct Subscriptions {
+    last_update: Instant,
+    hurried: bool,
+    /// The regions that a client's focus is in, and until when they count once it has left.
+    foci: Table<u64, Instant>,
+    regions: Table<u64, Region>,
+    /// The regions to ask each worker for.
+    by_worker: BTreeMap<u16, BTreeSet<u64>>,
+    routes_are_stale: bool,
+    sent: BTreeMap<u16, Sent>,
+}
+
+impl Subscriptions {
+    pub fn new(now: Now) -> Self {
+        let (foci, regions, by_worker, sent) = Default::default();
+        Self {
+            last_update: now.mono,
+            hurried: false,
+            foci,
+            regions,
+            by_worker,
+            routes_are_stale: false,
+            sent,
+        }
+    }
+
+    pub fn hurry(&mut self) {
+        self.hurried = true;
+    }
+
+    /// Leases have changed hands.
+    pub fn reroute(&mut self) {
+        (self.routes_are_stale, self.hurried) = (true, true);
+    }
+
+    /// The worker's copy cannot be relied on, so the next update is a full one.
+    pub fn forget(&mut self, worker: u16) {
+        self.sent.remove(&worker);
+        self.hurried = true;
+    }
+
+    /// Counts a focus region in or out of the regions around it.
+    fn count(&mut self, focus: u64, reach: f64, is_added: bool, topology: &Topology) {
+        let (min, max) = Grid::STANDARD.bounds(focus);
+        let half = (max - min).with_y(0.0) / 2.0;
+        let mut around = BTreeSet::new();
+        Grid::STANDARD
+            .around(min.with_y(0.0) + half, reach + half.length(), |region| _ = around.insert(region));
+        for id in around {
+            let region = self
+                .regions
+                .entry(id)
+                .or_insert_with(|| Region { users: 0, workers: workers_of(id, topology) });
+            region.users = if is_added { region.users + 1 } else { region.users - 1 };
+            for worker in &region.workers {
+                let regions = self.by_worker.entry(*worker).or_default();
+                _ = if region.users > 0 { regions.insert(id) } else { regions.remove(&id) };
+            }
+            if region.users == 0 {
+                self.regions.swap_remove(&id);
+            }
+        }
+    }
+
+    fn route_again(&mut self, topology: &Topology) {
+        self.by_worker.clear();
+        for (id, region) in &mut self.regions {
+            region.workers = workers_of(*id, topology);
+            region
+                .workers
+                .iter()
+                .for_each(|worker| _ = self.by_worker.entry(*worker).or_default().insert(*id));
+        }
+    }
+}
+
+/// The workers that may own an entity in a region.
+fn workers_of(region: u64, topology: &Topology) -> SmallVec<[u16; 4]> {
+    let (mut workers, (min, max)) = (SmallVec::new(), Grid::STANDARD.bounds(region));
+    let Some(world) = topology.world() else { return workers };
+    let mut add = |container| workers.extend(topology.holder(container).workers());
+    world.overlapping(min - STRAY_METRES, max + STRAY_METRES, &mut add);
+    // What is outside every container belongs to the nearest.
+    for (x, z) in [(min.x, min.z), (min.x, max.z), (max.x, min.z), (max.x, max.z)] {
+        add(world.container_at(DVec3::new(x, 0.0, z)));
+    }
+    workers.sort_unstable();
+    workers.dedup();
+    workers
+}
+
+impl Gateway {
+    pub(super) fn update_subscriptions(&mut self, now: Now) {
+        let held = &mut self.subscriptions;
+        if now.mono < held.last_update + if held.hurried { HURRIED_INTERVAL } else { INTERVAL } {
+            return;
+        }
+        (held.last_update, held.hurried) = (now.mono, false);
+        if std::mem::take(&mut held.routes_are_stale) {
+            held.route_again(&self.topology);
+        }
+        let mut requests = self.requests(now);
+        // A worker that is no longer needed is asked for nothing, and its link then lapses.
+        for worker in requests.keys() {
+            self.links.want(now, *worker, &self.topology);
+        }
+        self.subscriptions.sent.keys().for_each(|worker| _ = requests.entry(*worker).or_default());
+        for (worker, request) in requests {
+            if self.links.is_up(Peer::Worker(worker)) {
+                self.subscribe(now, worker, request);
+            }
+        }
+    }
+
+    /// What each worker that is needed should be asked for.
+    fn requests(&mut self, now: Now) -> BTreeMap<u16, Request> {
+        let (held, topology) = (&mut self.subscriptions, &self.topology);
+        let reach = f64::from(self.config.options.interest_radius) + EXIT_MARGIN + SUBSCRIBE_MARGIN;
+        let (mut needed, mut named) = (BTreeSet::new(), BTreeSet::new());
+        for client in self.clients.served() {
+            for focus in client.foci(&self.replicas).iter().map(|focus| Grid::STANDARD.region(*focus)) {
+                if held.foci.insert(focus, now.mono + LINGER).is_none() {
+                    held.count(focus, reach, true, topology);
+                }
+            }
+            let session = &client.session;
+            needed.extend(session.placing.as_ref().and_then(|placing| placing.worker));
+            needed.extend(session.pawn.map(|pawn| self.replicas[pawn].route));
+            named.extend(
+                session.policy.iter().flat_map(|policy| &policy.view.pinned).chain(&session.driven).copied(),
+            );
+        }
+        let left: Vec<u64> =
+            held.foci.iter().filter(|(_, until)| now.mono >= **until).map(|(focus, _)| *focus).collect();
+        for focus in left {
+            held.foci.swap_remove(&focus);
+            held.count(focus, reach, false, topology);
+        }
+
+        needed.extend(
+            named
+                .iter()
+                .filter_map(|net_id| self.replicas.slot_of(*net_id))
+                .map(|slot| self.replicas[slot].route),
+        );
+        for replica in self.replicas.unsettled.iter().map(|slot| &self.replicas[*slot]) {
+            if let Some(transit) = replica
+                .transit
+                .filter(|transit| !transit.link_lost && now.mono >= transit.since + FOLLOW_AFTER)
+            {
+                needed.insert(transit.to);
+                named.insert(replica.net_id);
+            }
+        }
+        let wide = topology
+            .mirror()
+            .workers
+            .values()
+            .filter(|row| row.wide_entities && !self.clients.by_id.is_empty());
+        let wide: Vec<u16> = wide.map(|row| row.index).collect();
+        // A wide entity can cross to any worker, which must then know the foci before its row says that it has one.
+        let mut foci: Vec<u64> =
+            held.foci.keys().copied().filter(|_| !wide.is_empty()).take(MAX_LISTED).collect();
+        foci.sort_unstable();
+        held.by_worker.retain(|_, regions| !regions.is_empty());
+        let entities: Vec<u64> = named.into_iter().take(MAX_LISTED).collect();
+        let request = |worker: u16| {
+            let regions = held.by_worker.get(&worker).cloned().unwrap_or_default();
+            (worker, Request { regions, foci: foci.clone(), entities: entities.clone() })
+        };
+        needed.into_iter().chain(wide).chain(held.by_worker.keys().copied()).map(request).collect()
+    }
+
+    fn subscribe(&mut self, now: Now, worker: u16, request: Request) {
+        let last = self.subscriptions.sent.get(&worker);
+        let base = last.filter(|sent| now.mono < sent.audit_at);
+        if base.is_some_and(|sent| sent.request == request) {
+            return;
+        }
+        let (nothing, base_seq) = (BTreeSet::new(), last.map_or(0, |sent| sent.seq));
+        let old = base.map_or(&nothing, |sent| &sent.request.regions);
+        let added = request.regions.difference(old).map(|region| (*region, true));
+        let changes: Vec<(u64, bool)> =
+            added.chain(old.difference(&request.regions).map(|region| (*region, false))).collect();
+        let parts = changes.len().div_ceil(InterestSubscribe::MAX_CHANGES).max(1);
+        for part in 0..parts {
+            let changes = changes
+                .iter()
+                .skip(part * InterestSubscribe::MAX_CHANGES)
+                .take(InterestSubscribe::MAX_CHANGES);
+            let regions = |added: bool| {
+                changes.clone().filter(|change| change.1 == added).map(|change| change.0).collect()
+            };
+            let is_last = part + 1 == parts;
+            let update = InterestSubscribe {
+                seq: base_seq.wrapping_add(1),
+                base_seq,
+                grid: Grid::STANDARD,
+                flags: SubscribeFlags(0)
+                    .with(SubscribeFlags::FULL, base.is_none())
+                    .with(SubscribeFlags::COMMIT, is_last),
+                add: regions(true),
+                remove: regions(false),
+                foci: if is_last { request.foci.clone() } else { Vec::new() },
+                entities: if is_last { request.entities.clone() } else { Vec::new() },
+                set_count: request.regions.len() as u32,
+                set_hash: region_set_hash(&request.regions),
+            };
+            self.links.send(Peer::Worker(worker), &Message::InterestSubscribe(update));
+        }
+        let audit_at = base.map_or(now.mono + AUDIT_INTERVAL, |sent| sent.audit_at);
+        self.subscriptions.sent.insert(worker, Sent { seq: base_seq.wrapping_add(1), request, audit_at });
+    }
+}

@@ -1,0 +1,181 @@
+//! Taking in workers' transforms, and keeping the newest of each entity ready to send.
+
+use nebula_transport::Delivery;
+use nebula_wire::{
+    ContainerRef, EntryHeader, Ext, Fields, MAX_ENTRY_BYTES, MessageId, Now, OwnerState, PROTOCOL_VERSION,
+    RawEntry, Reader, StateBatch, StateEntry, StatePacket, Tick, Writer,
+};
+
+use super::Gateway;
+use super::client::{ClientSlot, ReplicaSlot};
+use super::replica::frame_of;
+
+/// An entity's newest sequenced entry. Keeping only this is what lets a slow client skip to the present.
+#[derive(Clone, Copy)]
+pub struct Latest {
+    pub tick: Tick,
+    pub worker: u16,
+    /// The tick's place in a cycle of 12 that starts at a different tick for each entity.
+    pub phase: u8,
+    len: u8,
+    bytes: [u8; MAX_ENTRY_BYTES],
+}
+
+impl Latest {
+    pub const NONE: Self = Self { tick: Tick(0), worker: 0, phase: 0, len: 0, bytes: [0; MAX_ENTRY_BYTES] };
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[..usize::from(self.len)]
+    }
+
+    /// Something newer has been sent by other means.
+    pub fn withdraw(&mut self) {
+        self.tick = Tick(0);
+    }
+}
+
+/// An encoded entry in the layout of a client's protocol.
+#[inline]
+pub fn entry_for<'b>(version: u16, entry: &'b [u8], scratch: &'b mut Vec<u8>) -> &'b [u8] {
+    if version == PROTOCOL_VERSION {
+        return entry;
+    }
+    let entry: RawEntry = Reader::new(entry).get().expect("the gateway encoded it");
+    scratch.clear();
+    Writer::append(scratch, |w| entry.write_for(version, w)).expect("an entry has no length fields");
+    scratch
+}
+
+impl Gateway {
+    pub(super) fn on_state(&mut self, now: Now, worker: u16, batch: &StateBatch<'_>) {
+        let tick = Tick::widen(batch.tick, self.clock.tick());
+        self.fanout.on_state(now);
+        let mut encoded = std::mem::take(&mut self.fanout.entry);
+        for entry in batch.entries.iter() {
+            match self.replicas.slot_of(entry.header.net_id) {
+                Some(slot) if self.accept_owner(slot, worker, entry.header.epoch) => {
+                    self.on_entry(slot, tick, entry, &mut encoded)
+                }
+                Some(_) => {}
+                None => self.metrics.stale.inc(),
+            }
+        }
+        self.fanout.entry = encoded;
+    }
+
+    #[inline]
+    fn on_entry(&mut self, slot: ReplicaSlot, tick: Tick, mut entry: RawEntry<'_>, encoded: &mut Vec<u8>) {
+        let (replica, world) = (&mut self.replicas[slot], self.topology.world().map(|world| &**world));
+        if replica.tick.is_some_and(|last| tick <= last) {
+            return self.metrics.stale.inc();
+        }
+        let EntryHeader { container, fields, .. } = entry.header;
+        if container != replica.container {
+            if let (Some(from), Some(to)) = (frame_of(replica.container, world), frame_of(container, world)) {
+                replica.transform.position = to.to_local(from.to_world(replica.transform.position));
+                replica.transform.rotation =
+                    (to.rotation.inverse() * from.rotation).as_quat() * replica.transform.rotation;
+            }
+            // So that it follows the container's row.
+            entry.header.fields = fields | Fields::RELIABLE;
+        }
+        entry.apply(&mut replica.transform);
+        (replica.tick, replica.container) = (Some(tick), container);
+
+        let is_reliable = entry.header.fields.has(Fields::RELIABLE);
+        replica.axes.0 |= if is_reliable { 0 } else { fields.0 & Fields::AXES.0 };
+        encoded.clear();
+        if replica.axes.0 & !fields.0 == 0 {
+            Writer::append(encoded, |w| _ = w.put(&entry)).expect("an entry has no length fields");
+        } else {
+            // Clients get only some entries, so each must carry the axes that the others might have.
+            let header = EntryHeader { fields: entry.header.fields | replica.axes, ..entry.header };
+            StateEntry { header, ext: entry.ext, transform: replica.transform }.encode(encoded);
+        }
+        let (net_id, worker) = (replica.net_id, replica.route);
+        self.replicas.place(slot, world);
+        self.respawn_at_wrap(slot, tick);
+
+        let latest = &mut self.replicas.latest[slot as usize];
+        if is_reliable {
+            latest.withdraw();
+            return self.relay_entry(slot, tick, encoded);
+        }
+        (latest.tick, latest.worker, latest.phase) = (tick, worker, (tick.0.wrapping_add(net_id) % 12) as u8);
+        latest.len = encoded.len() as u8;
+        latest.bytes[..encoded.len()].copy_from_slice(encoded);
+    }
+
+    /// Stock clients drop a tick that is not greater than the last, so a wrap needs a new replica.
+    #[inline]
+    fn respawn_at_wrap(&mut self, slot: ReplicaSlot, tick: Tick) {
+        if std::mem::replace(&mut self.replicas[slot].wraps, tick.wraps()) < tick.wraps() {
+            for observer in std::mem::take(&mut self.replicas[slot].observers) {
+                let distance = self.clients[observer].view[&slot].distance;
+                self.hide(observer, slot);
+                self.show(observer, slot, distance);
+            }
+        }
+    }
+
+    fn relay_entry(&mut self, slot: ReplicaSlot, tick: Tick, entry: &[u8]) {
+        if self.replicas[slot].region.is_none() {
+            return std::mem::take(&mut self.replicas[slot].observers)
+                .into_iter()
+                .for_each(|observer| self.hide(observer, slot));
+        }
+        for place in 0..self.replicas[slot].observers.len() {
+            let observer = self.replicas[slot].observers[place];
+            if self.is_current_on(observer, slot) {
+                self.send_reliable_entry(observer, slot, tick, entry);
+            }
+        }
+    }
+
+    /// Sends the whole pose, to a client that has missed reliable entries.
+    pub(super) fn send_whole_pose(&mut self, observer: ClientSlot, slot: ReplicaSlot) {
+        let replica = &self.replicas[slot];
+        let Some(tick) = replica.tick else { return };
+        let header = EntryHeader {
+            net_id: replica.net_id,
+            epoch: replica.epoch,
+            container: replica.container,
+            fields: Fields::WHOLE_POSE,
+        };
+        let mut entry = Vec::with_capacity(MAX_ENTRY_BYTES);
+        StateEntry { header, ext: Ext(0), transform: replica.transform }.encode(&mut entry);
+        self.send_reliable_entry(observer, slot, tick, &entry);
+    }
+
+    fn send_reliable_entry(&mut self, observer: ClientSlot, slot: ReplicaSlot, tick: Tick, entry: &[u8]) {
+        self.ensure_row(observer, self.replicas[slot].container);
+        let (client, packet): (_, &mut StatePacket) = (&mut self.clients[observer], &mut self.fanout.single);
+        packet.begin(MessageId::WorldState, tick.wire(), self.replicas[slot].route);
+        packet.push(entry_for(client.version, entry, &mut self.fanout.downgraded), usize::MAX, |_| {});
+        packet.flush(|state| self.out.send_bytes(client, Delivery::Reliable, state));
+        self.fanout.unreported_updates += 1;
+    }
+
+    /// Goes to the one client that steers the entity, and only while it holds the entity.
+    pub(super) fn on_owner_state(&mut self, now: Now, worker: u16, state: &OwnerState<'_>, bytes: &[u8]) {
+        let Some(&observer) = self.clients.by_id.get(&state.owner_client_id) else { return };
+        let Some(slot) = self.replicas.slot_of(state.net_id) else { return self.metrics.stale.inc() };
+        if !self.replicas[slot].is_steered_by(state.owner_client_id)
+            || !self.clients[observer].view.contains_key(&slot)
+        {
+            return self.metrics.unauthorized.inc();
+        }
+        if !self.accept_owner(slot, worker, state.epoch) {
+            return;
+        }
+        if let ContainerRef::Static(_) = state.container {
+            self.ensure_row(observer, state.container);
+        }
+        self.respawn_at_wrap(slot, Tick::widen(state.tick, self.clock.tick()));
+        self.fanout.on_state(now);
+        if !self.is_silent(now, observer) {
+            self.out.send_bytes(&mut self.clients[observer], Delivery::Sequenced, bytes);
+        }
+    }
+}
