@@ -57,7 +57,7 @@ pub struct Options {
     pub forward_claims: Vec<String>,
 
     /// Refuse players who have no ID token
-    #[arg(long, env = "NEBULA_NO_ANONYMOUS", requires = "oidc_issuer")]
+    #[arg(long, env = "NEBULA_NO_ANONYMOUS", requires_if("true", "oidc_issuer"))]
     pub no_anonymous: bool,
 
     /// How far a player sees

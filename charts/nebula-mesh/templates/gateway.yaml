@@ -7,7 +7,9 @@ container:
     - {name: NEBULA_SIGNING_KEY_FILE, value: /etc/nebula-mesh/secrets/signing-key}
     - {name: NEBULA_CERTIFICATE_FILE, value: /etc/nebula-mesh/secrets/gateway-certificate}
     - {name: NEBULA_REQUIRE_ENCRYPTION, value: {{ $gateway.requireEncryption | quote }}}
-    - {name: NEBULA_NO_ANONYMOUS, value: {{ not $gateway.anonymous | quote }}}
+    {{- if not $gateway.anonymous }}
+    - {name: NEBULA_NO_ANONYMOUS, value: "true"}
+    {{- end }}
     - {name: NEBULA_DRAIN_TIMEOUT_SECONDS, value: {{ sub $gateway.terminationGracePeriodSeconds 5 | quote }}}
     {{- with $gateway.contentVersion }}
     - {name: NEBULA_CONTENT_VERSION, value: {{ include "nebula-mesh.number" . }}}

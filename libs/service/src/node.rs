@@ -108,11 +108,6 @@ impl Node {
         self.runtime.handle()
     }
 
-    /// `/healthz` and `/readyz`, for serving on a further port.
-    pub fn health_router(&self) -> axum::Router {
-        self.health.router()
-    }
-
     /// Waits briefly for what was sent to arrive. Must not be called from async code.
     pub fn finish(self) {
         self.runtime.block_on(self.link.finish());
