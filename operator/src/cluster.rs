@@ -19,7 +19,7 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, Config, ResourceExt};
-use nebula_api::ToLedger;
+use nebula_api::{FromLedger, LinkEvent, ToLedger};
 use nebula_service::{Node, NodeArgs};
 use nebula_wire::Now;
 use prometheus::Registry;
@@ -32,7 +32,7 @@ use self::view::View;
 use self::writer::{Write, Writer};
 use crate::prometheus::{Pollers, ReadSecret, root_cause};
 use crate::resources::{SecretKey, definitions};
-use crate::{Action, Note, Orchestrator, STEP_INTERVAL, Subject};
+use crate::{Action, Note, Orchestrator, Report, STEP_INTERVAL, Subject};
 
 const MANAGER: &str = "nebula-mesh-operator";
 /// Changes that come closer together than this are handled in one step.
@@ -75,6 +75,7 @@ pub fn run(args: Args) -> Result<()> {
             pollers: Pollers::new(namespace, secret_reader(Api::namespaced(client.clone(), namespace))),
             writer: Writer::new(client.clone(), namespace, &args.node.id, metrics.clone()),
             view: None,
+            shown: None,
             world_changed_at: Instant::now(),
             base_template: args.worker_template,
             metrics,
@@ -142,6 +143,8 @@ struct Operator<'a> {
     /// `None` until every cache has been filled once.
     view: Option<View>,
     world_changed_at: Instant,
+    /// The report that the cluster's objects agree with, until they or the ledger change.
+    shown: Option<Report>,
     pollers: Pollers,
     writer: Writer,
     base_template: Map<String, Value>,
@@ -161,7 +164,14 @@ impl Operator<'_> {
                     due = Instant::now() + STEP_INTERVAL;
                     continue;
                 }
-                event = self.node.next_event() => self.orchestrator.handle(Now::real().mono, event),
+                event = self.node.next_event() => {
+                    let routine = matches!(event, LinkEvent::Message(FromLedger::Load(_)));
+                    self.orchestrator.handle(Now::real().mono, event);
+                    if routine {
+                        continue;
+                    }
+                    self.shown = None;
+                }
                 () = self.caches.changed() => stale = true,
                 (pool, answer) = self.pollers.next() => self.orchestrator.handle_prometheus(Now::real().mono, &pool, answer),
                 (id, failure) = self.writer.work() => self.orchestrator.handle_start_failure(&id, failure),
@@ -177,7 +187,7 @@ impl Operator<'_> {
             if self.view.as_ref().is_none_or(|old| old.desired.world != view.desired.world) {
                 self.world_changed_at = Instant::now();
             }
-            self.view = Some(view);
+            (self.view, self.shown) = (Some(view), None);
             self.node.set_ready(true);
         }
         // Half a picture of the cluster would look like an order to stop everything.
@@ -213,10 +223,13 @@ impl Operator<'_> {
         }
         self.metrics.observe(report, mirror);
         match report {
+            Some(report) if self.shown.as_ref() == Some(report) => {}
             Some(report) => {
                 self.pollers.follow(&view.desired);
                 let generate = self.world_changed_at.elapsed() >= USERS_LEASES_FIRST;
-                self.writer.converge(status::differences(view, report, mirror, now.wall, generate));
+                let differences = status::differences(view, report, mirror, now.wall, generate);
+                self.shown = (generate && differences.is_empty()).then(|| report.clone());
+                self.writer.converge(differences);
             }
             None => {
                 self.pollers.follow(&Default::default());
