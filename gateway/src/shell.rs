@@ -13,7 +13,7 @@ use axum::http::StatusCode;
 use axum::routing::get;
 use nebula_auth::oidc::{self, KeySet};
 use nebula_peers::MetricSet;
-use nebula_service::{Node, NodeArgs};
+use nebula_service::{LoopCpu, Node, NodeArgs};
 use nebula_transport::{HandshakeDone, HandshakeJob, ServerIdentity, Socket, Waker};
 use nebula_wire::{Claim, Claims, Now};
 use prometheus::Registry;
@@ -92,6 +92,7 @@ pub fn run(args: Args) -> Result<()> {
         "Wall time of one turn of the gateway's loop",
         &nebula_api::TICK_BUCKETS,
     );
+    let cpu = LoopCpu::register("nebula_gateway_loop_cpu_seconds_total", &registry)?;
     let (mut out, mut next_report) = (Outboxes::default(), Now::real().mono);
 
     loop {
@@ -132,6 +133,7 @@ pub fn run(args: Args) -> Result<()> {
         if now.mono >= next_report {
             next_report = now.mono + nebula_api::HEARTBEAT_INTERVAL;
             node.mark_alive();
+            cpu.update();
             changed(&mut mesh_token).into_iter().for_each(|token| gateway.set_mesh_token(token));
             changed(&mut signing_keys).into_iter().for_each(|keys| gateway.set_signing_keys(&keys));
             changed(&mut oidc_keys).into_iter().for_each(|keys| gateway.set_oidc_keys(keys));

@@ -181,12 +181,12 @@ impl Gateway {
             held.count(focus, reach, false, topology);
         }
 
-        needed.extend(
-            named
-                .iter()
-                .filter_map(|net_id| self.replicas.slot_of(*net_id))
-                .map(|slot| self.replicas[slot].route),
-        );
+        // A vehicle can be far from its driver's pawn, and so about to cross to a worker that nothing else needs.
+        for replica in
+            named.iter().filter_map(|net_id| self.replicas.slot_of(*net_id)).map(|slot| &self.replicas[slot])
+        {
+            needed.extend(replica.input_copies.iter().copied().chain([replica.route]));
+        }
         for replica in self.replicas.unsettled.iter().map(|slot| &self.replicas[*slot]) {
             if let Some(transit) = replica
                 .transit

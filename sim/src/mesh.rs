@@ -1,0 +1,412 @@
+//! The simulated mesh, and what a test can do to it.
+
+use std::net::{IpAddr, SocketAddr};
+use std::rc::Rc;
+use std::time::Duration;
+
+use nebula_api::{LeaseState, Mirror};
+use nebula_auth::Keyring;
+use nebula_client::Client;
+use nebula_controlplane::Ledger;
+use nebula_gateway::{Gateway, Options, Outboxes};
+use nebula_operator::{Action, Desired, Instance, Phase};
+use nebula_wire::glam::DAffine3;
+use nebula_wire::{Now, Role, Tick, mix};
+use nebula_worker::{Game, Worker};
+use nebula_world::{World, WorldSpec};
+use prometheus::Registry;
+
+use crate::checker::Checker;
+use crate::control::Control;
+use crate::network::{Kind, Network, host, identify};
+use crate::node::{CERTIFICATE, CLIENT_PORT, DRAIN_TIMEOUT, MESH_PORT, Node, Process};
+use crate::{Player, Puppet, RawClient};
+
+const STEP: Duration = Duration::from_millis(1);
+/// How long anything that a test waits for may take.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Clone)]
+pub struct Setup {
+    pub seed: u64,
+    pub world: WorldSpec,
+    pub workers: u32,
+    pub warm: u32,
+    /// The workers are puppets, named `p1` and so on.
+    pub puppets: bool,
+    /// Named `g1` and so on.
+    pub gateways: usize,
+    pub gateway: Options,
+    pub game: Rc<dyn Fn() -> Game>,
+    pub start: Tick,
+    /// Larger datagrams are lost.
+    pub mtu: usize,
+}
+
+impl Default for Setup {
+    /// Two rooms side by side, with their seam at x = 0, on a worker each.
+    fn default() -> Self {
+        Self {
+            seed: 1,
+            world: Self::row(2, 40.0),
+            workers: 2,
+            warm: 0,
+            puppets: false,
+            gateways: 1,
+            gateway: Options::default(),
+            game: Rc::new(|| crate::game::game(0)),
+            start: Tick(2_000_000_000),
+            mtu: 1472,
+        }
+    }
+}
+
+impl Setup {
+    /// Containers `c0` and so on along X, centred on the origin. Players spawn in the middle of the first.
+    pub fn row(count: usize, size: f64) -> WorldSpec {
+        let mut world = WorldSpec::grid(count, size);
+        world.containers.truncate(count);
+        for (place, container) in world.containers.iter_mut().enumerate() {
+            container.id = format!("c{place}");
+            container.center = [(place as f64 - (count - 1) as f64 / 2.0) * size, 0.0, 0.0];
+            container.spawn = place == 0;
+        }
+        world
+    }
+
+    pub fn with_walkers(self, each: u32) -> Self {
+        Self { game: Rc::new(move || crate::game::game(each)), ..self }
+    }
+}
+
+pub struct Sim {
+    pub now: Now,
+    pub network: Network,
+    pub players: Vec<Player>,
+    pub raw: Vec<RawClient>,
+    setup: Setup,
+    random: u64,
+    nodes: Vec<Node>,
+    control: Control,
+    checker: Checker,
+    checked: Tick,
+    out: Outboxes,
+}
+
+impl Sim {
+    /// Returns once every container is leased.
+    pub fn new(setup: Setup) -> Self {
+        let now = Now { wall: setup.start.start(), ..Now::real() };
+        let mut sim = Self {
+            now,
+            network: Network::new(setup.seed, setup.mtu),
+            players: Vec::new(),
+            raw: Vec::new(),
+            random: setup.seed,
+            nodes: Vec::new(),
+            control: Control::new(
+                now,
+                Desired::new(setup.world.clone(), setup.workers, setup.warm),
+                setup.seed,
+            ),
+            checker: Checker::default(),
+            checked: setup.start,
+            out: Outboxes::default(),
+            setup,
+        };
+        (1..=sim.setup.gateways).for_each(|number| sim.start_gateway(&format!("g{number}")));
+        if sim.setup.puppets {
+            (1..=sim.setup.workers).for_each(|number| sim.start_puppet(Role::WORKER, &format!("p{number}")));
+        }
+        sim.until("every container to be leased", |sim| {
+            sim.is_settled() && sim.rows().workers.len() as u32 == sim.setup.workers + sim.setup.warm
+        });
+        sim.run_ms(50);
+        sim
+    }
+
+    pub fn mesh_token() -> Keyring {
+        Keyring::parse("the mesh token").expect("it is not empty")
+    }
+
+    pub fn fingerprint() -> nebula_transport::Fingerprint {
+        CERTIFICATE.fingerprint()
+    }
+
+    pub fn tick(&self) -> Tick {
+        Tick::at(self.now.wall)
+    }
+
+    pub fn run_ms(&mut self, ms: u64) {
+        (0..ms).for_each(|_| self.step());
+    }
+
+    /// Returns how long it took.
+    #[track_caller]
+    pub fn until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) -> Duration {
+        let began = self.now.mono;
+        while !holds(self) {
+            assert!(self.now.mono - began < PATIENCE, "seed {}: gave up waiting for {what}", self.setup.seed);
+            self.step();
+        }
+        self.now.mono - began
+    }
+
+    pub fn step(&mut self) {
+        self.now = self.now + STEP;
+        let now = self.now;
+        while let Some(datagram) = self.network.receive(now.mono) {
+            match identify(datagram.to.ip()) {
+                (Kind::Player, number) => self.players[number].datagrams.push(datagram),
+                (Kind::Raw, number) => self.raw[number].datagrams.push(datagram),
+                (_, number) if self.nodes[number].is_alive() => self.nodes[number].datagrams.push(datagram),
+                _ => {}
+            }
+        }
+        for node in &mut self.nodes {
+            let said = node.turn(now, &mut self.network, &mut self.out);
+            self.control.hear(now, node, said);
+            if !node.is_alive() {
+                let exited = self.control.instances.iter_mut().filter(|instance| instance.id == node.id);
+                exited.for_each(|instance| instance.phase = Phase::Exited);
+            }
+        }
+        self.players.iter_mut().for_each(|player| player.turn(now, &mut self.network));
+        self.raw.iter_mut().for_each(|client| client.turn(now, &mut self.network));
+        for action in self.control.turn(now, &mut self.nodes) {
+            match action {
+                Action::Start { pool, id } if !self.setup.puppets => self.start_worker(pool, id),
+                Action::Stop { id } if self.is_alive(&id) => self.terminate(&id),
+                Action::Stop { id } => self.control.instances.retain(|instance| instance.id != id),
+                _ => {}
+            }
+        }
+        if self.tick() > self.checked {
+            self.checked = self.tick();
+            self.checker.check(self.checked, &self.nodes);
+        }
+    }
+
+    /// Every breach of the rules that the checker, the players or the mesh's own counters have seen.
+    pub fn violations(&self) -> Vec<String> {
+        let checked = self
+            .checker
+            .violations
+            .iter()
+            .map(|((rule, id), detail)| format!("{rule}: entity {id}: {detail}"));
+        let mut found: Vec<String> = checked.collect();
+        for (number, player) in self.players.iter().enumerate() {
+            let stats = player.client.stats();
+            found.extend(player.violations.first().map(|violation| format!("{violation} (player {number})")));
+            found.extend(
+                (stats.doubled + stats.malformed + stats.epoch_regressions > 0)
+                    .then(|| format!("player {number}: {stats:?}")),
+            );
+        }
+        // An input with no time to spare makes its tick only if the gateway's copy reaches the new owner too.
+        let copies_arrive =
+            self.network.gateway_to_worker.loss == 0.0 && self.network.gateway_to_worker.jitter.is_zero();
+        for name in ["nebula_authority_gap_ticks_total"]
+            .into_iter()
+            .chain(copies_arrive.then_some("nebula_input_gap_ticks_total"))
+        {
+            let total: u64 = self.nodes.iter().filter_map(|node| node.metric(name, None)).sum();
+            found.extend((total > 0).then(|| format!("{name} is {total}")));
+        }
+        found
+    }
+
+    #[track_caller]
+    pub fn assert_rules_held(&self) {
+        let violations = self.violations();
+        assert!(
+            violations.is_empty(),
+            "seed {}: {:#?}",
+            self.setup.seed,
+            &violations[..violations.len().min(10)]
+        );
+    }
+
+    /// The sum over all processes, living or not.
+    #[track_caller]
+    pub fn metric(&self, name: &str) -> u64 {
+        self.nodes
+            .iter()
+            .filter_map(|node| node.metric(name, None))
+            .reduce(u64::saturating_add)
+            .expect("no process has that metric")
+    }
+
+    /// What workers and gateways have discarded for a reason.
+    pub fn dropped(&self, reason: &str) -> u64 {
+        let names = ["nebula_gateway_dropped_total", "nebula_worker_dropped_total"];
+        self.nodes.iter().flat_map(|node| names.map(|name| node.metric(name, Some(reason)))).flatten().sum()
+    }
+
+    pub fn ledger(&mut self) -> &mut Ledger {
+        self.control.ledger.as_mut().expect("the control plane is up")
+    }
+
+    pub fn rows(&self) -> &Mirror {
+        self.control.ledger.as_ref().expect("the control plane is up").rows()
+    }
+
+    pub fn desired(&mut self) -> &mut Desired {
+        &mut self.control.desired
+    }
+
+    pub fn is_settled(&self) -> bool {
+        let leases = &self.rows().leases;
+        !leases.is_empty() && leases.values().all(|lease| lease.state == LeaseState::Active)
+    }
+
+    pub fn owner_of(&self, container: &str) -> String {
+        self.rows().leases[container].owner.clone().expect("the container has an owner")
+    }
+
+    pub fn stop_control_plane(&mut self) {
+        self.control.stop(self.now, &mut self.nodes);
+    }
+
+    pub fn start_control_plane(&mut self) {
+        self.control.start(self.now);
+    }
+
+    pub fn workers(&self) -> impl Iterator<Item = &Worker> {
+        self.nodes.iter().filter_map(|node| {
+            if let Process::Worker(worker) = &node.process { Some(&**worker) } else { None }
+        })
+    }
+
+    pub fn puppet(&self, id: &str) -> &Puppet {
+        let Process::Puppet(puppet) = &self.nodes[self.number_of(id)].process else {
+            panic!("{id} is not a puppet")
+        };
+        puppet
+    }
+
+    pub fn puppet_mut(&mut self, id: &str) -> &mut Puppet {
+        let Process::Puppet(puppet) = &mut self.node(id).process else { panic!("{id} is not a puppet") };
+        puppet
+    }
+
+    pub fn host_of(&self, id: &str) -> IpAddr {
+        self.nodes[self.number_of(id)].host
+    }
+
+    pub fn is_alive(&self, id: &str) -> bool {
+        self.nodes.iter().any(|node| node.id == id && node.is_alive())
+    }
+
+    pub fn kill(&mut self, id: &str) {
+        self.node(id).process = Process::Exited;
+    }
+
+    pub fn freeze(&mut self, id: &str, frozen: bool) {
+        self.node(id).frozen = frozen;
+    }
+
+    /// As SIGTERM does.
+    pub fn terminate(&mut self, id: &str) {
+        let now = self.now;
+        match &mut self.node(id).process {
+            Process::Worker(worker) => worker.stop(now, now.mono + DRAIN_TIMEOUT),
+            Process::Gateway(gateway) => gateway.drain(now, DRAIN_TIMEOUT),
+            Process::Puppet(_) | Process::Exited => {}
+        }
+        let stopping = self.control.instances.iter_mut().filter(|instance| instance.id == id);
+        stopping.for_each(|instance| instance.phase = Phase::Stopping);
+    }
+
+    pub fn start_gateway(&mut self, id: &str) {
+        let (host, registry) = (host(Kind::Gateway, self.nodes.len()), Registry::new());
+        let config = nebula_gateway::Config {
+            id: id.into(),
+            probe: Some(SocketAddr::new(host, 9100)),
+            mesh_token: Self::mesh_token(),
+            signing_keys: Self::mesh_token(),
+            seed: std::array::from_fn(|_| self.next_random() as u8),
+            options: self.setup.gateway.clone(),
+        };
+        let gateway = Gateway::new(config, &registry, self.now);
+        self.nodes.push(Node::new(id, host, Process::Gateway(Box::new(gateway)), registry));
+    }
+
+    pub fn start_puppet(&mut self, role: Role, id: &str) {
+        let host = host(if role == Role::WORKER { Kind::Worker } else { Kind::Gateway }, self.nodes.len());
+        let puppet = Puppet::new(role, id, SocketAddr::new(host, MESH_PORT), Self::mesh_token(), self.now);
+        self.nodes.push(Node::new(id, host, Process::Puppet(Box::new(puppet)), Registry::new()));
+    }
+
+    fn start_worker(&mut self, pool: String, id: String) {
+        let (host, registry) = (host(Kind::Worker, self.nodes.len()), Registry::new());
+        let config = nebula_worker::Config {
+            id: id.clone(),
+            pool: pool.clone(),
+            node: None,
+            udp: SocketAddr::new(host, MESH_PORT),
+            probe: Some(SocketAddr::new(host, 9100)),
+            mesh_token: Self::mesh_token(),
+            seed: self.next_random(),
+            stopwatch: || Duration::ZERO,
+        };
+        let worker = Worker::new((self.setup.game)(), config, &registry, self.now);
+        self.nodes.push(Node::new(&id, host, Process::Worker(Box::new(worker)), registry));
+        self.control.instances.push(Instance {
+            id,
+            pool,
+            revision: String::new(),
+            phase: Phase::Running,
+            problem: None,
+        });
+    }
+
+    /// Adds a player that knows every gateway, and returns its number.
+    pub fn add_player(&mut self, configure: impl FnOnce(&mut nebula_client::Config)) -> usize {
+        let number = self.players.len();
+        let gateways = self.nodes.iter().filter(|node| matches!(node.process, Process::Gateway(_)));
+        let mut config = nebula_client::Config::new(
+            gateways.map(|node| SocketAddr::new(node.host, CLIENT_PORT)).collect(),
+            "player",
+        );
+        let world = World::new(self.control.desired.world.as_ref().expect("there is a world"))
+            .expect("the world is valid");
+        let frames = world.containers().iter().map(|container| container.frame);
+        config.static_frames =
+            frames.map(|frame| DAffine3::from_rotation_translation(frame.rotation, frame.origin)).collect();
+        configure(&mut config);
+        let client = Client::new(config, self.now, self.next_random());
+        self.players.push(Player::new(client, host(Kind::Player, number)));
+        number
+    }
+
+    /// Adds players, and waits until each has its pawn.
+    #[track_caller]
+    pub fn join(&mut self, count: usize) {
+        (0..count).for_each(|_| _ = self.add_player(|_| {}));
+        self.until("the players to join", |sim| sim.players.iter().all(|player| player.sighting.is_some()));
+    }
+
+    /// Dials the port of `id` that clients use or, for a worker, the only one it has. Returns the client's number.
+    pub fn dial(&mut self, id: &str, config: nebula_transport::Config) -> usize {
+        let to = self.host_of(id);
+        let port = if identify(to).0 == Kind::Worker { MESH_PORT } else { CLIENT_PORT };
+        let address = SocketAddr::new(host(Kind::Raw, self.raw.len()), 30_000);
+        self.raw.push(RawClient::new(self.now, address, SocketAddr::new(to, port), config));
+        self.raw.len() - 1
+    }
+
+    pub fn next_random(&mut self) -> u64 {
+        self.random = mix(self.random);
+        self.random
+    }
+
+    fn number_of(&self, id: &str) -> usize {
+        self.nodes.iter().rposition(|node| node.id == id).unwrap_or_else(|| panic!("there is no {id}"))
+    }
+
+    fn node(&mut self, id: &str) -> &mut Node {
+        let number = self.number_of(id);
+        &mut self.nodes[number]
+    }
+}
