@@ -3,6 +3,7 @@
 mod clients;
 mod ledger;
 mod live;
+mod mesh;
 mod plan;
 mod reassign;
 mod split;
@@ -25,6 +26,8 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Case {
+    /// Play on two workers, and report handovers and what a tick and a delivered update cost
+    Mesh(mesh::Args),
     /// Time the planner on a large world
     Plan(plan::Args),
     /// Time moving a full container between workers
@@ -47,6 +50,7 @@ enum Case {
 
 pub fn run(Args { json, case }: Args) -> Result<()> {
     match case {
+        Case::Mesh(args) => print(&mesh::run(args)?, json),
         Case::Plan(args) => print(&plan::run(args)?, json),
         Case::Move(args) => print(&reassign::run(args)?, json),
         Case::Split(args) => print(&split::run(args)?, json),

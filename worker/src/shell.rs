@@ -6,12 +6,10 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use nebula_peers::MetricSet;
-use nebula_service::{Node, NodeArgs};
+use nebula_service::{LoopCpu, Node, NodeArgs};
 use nebula_transport::{Outbox, Socket, Waker};
 use nebula_wire::Now;
-use prometheus::{Counter, Registry};
-use rustix::time::{ClockId, clock_gettime};
+use prometheus::Registry;
 
 use crate::{Config, Game, Worker};
 
@@ -78,11 +76,7 @@ pub fn run(game: Game, args: Args) -> Result<()> {
         stopwatch,
     };
     let mut worker = Worker::new(game, config, &registry, Now::real());
-    let cpu = Counter::new(
-        "nebula_worker_loop_cpu_seconds_total",
-        "Processor time of the tick thread, which leaves out its waiting",
-    );
-    let cpu = MetricSet(&registry).register(cpu);
+    let cpu = LoopCpu::register("nebula_worker_loop_cpu_seconds_total", &registry)?;
     let mut delay =
         DelayLine { delay: Duration::from_millis(args.link_rtt_ms.into()) / 2, held: VecDeque::new() };
     let (mut outbox, mut next_report) = (Outbox::default(), Now::real().mono);
@@ -122,8 +116,7 @@ pub fn run(game: Game, args: Args) -> Result<()> {
             worker
                 .drops()
                 .follow("kernel_", [("receive", socket.kernel_drops()), ("send", socket.send_failures())]);
-            let spent = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
-            cpu.inc_by((spent.as_secs_f64() - cpu.get()).max(0.0));
+            cpu.update();
         }
         let wake_at =
             delay.held.front().map_or(worker.next_timeout(), |(due, ..)| worker.next_timeout().min(*due));

@@ -4,7 +4,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use nebula_api::{Client, DevManifest, Status};
+use nebula_api::{Client, DevManifest, DevProcess, Status};
 use nebula_world::{API_VERSION, WorldSpec};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -43,7 +43,7 @@ impl LiveMesh {
     pub async fn start_in(
         world: &WorldSpec,
         pool: Value,
-        environment: &[(&str, u32)],
+        environment: &[(&str, impl ToString)],
         args: &[&str],
     ) -> Result<Self> {
         let resource = |kind, spec| json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": "default"}, "spec": spec});
@@ -101,16 +101,22 @@ impl LiveMesh {
         Ok(self.http.get(url).send().await?.error_for_status()?.text().await?)
     }
 
-    /// The sum over all workers of each of these series, which are written as `/metrics` prints them.
+    /// The values of these series, which are written as `/metrics` prints them.
+    pub async fn metrics<const N: usize>(&self, process: &DevProcess, series: [&str; N]) -> Result<[f64; N]> {
+        let (page, mut values) = (self.get(&process.metrics).await?, [0.0; N]);
+        for (name, value) in series.iter().zip(&mut values) {
+            let text = page.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+            *value = text.with_context(|| format!("{} has no metric {name}", process.id))?.parse()?;
+        }
+        Ok(values)
+    }
+
+    /// The sum over all workers of each of these series.
     pub async fn worker_totals<const N: usize>(&self, series: [&str; N]) -> Result<[f64; N]> {
         let mut totals = [0.0; N];
         for worker in self.manifest()?.processes.iter().filter(|process| process.role == "worker") {
-            let page = self.get(&worker.metrics).await?;
-            for (name, total) in series.iter().zip(&mut totals) {
-                let value = page.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-                *total +=
-                    value.with_context(|| format!("{} has no metric {name}", worker.id))?.parse::<f64>()?;
-            }
+            let values = self.metrics(worker, series).await?;
+            totals.iter_mut().zip(values).for_each(|(total, value)| *total += value);
         }
         Ok(totals)
     }

@@ -3,6 +3,7 @@
 //! A worker, a gateway or an operator gets all of it, and its stream to the control plane, from [`Node`].
 
 mod args;
+mod cpu;
 mod health;
 mod listen;
 mod logs;
@@ -11,6 +12,7 @@ mod secrets;
 mod signals;
 
 pub use args::{NodeArgs, ServiceArgs, TokenArgs};
+pub use cpu::LoopCpu;
 pub use health::Health;
 pub use listen::bind_tcp;
 pub use logs::init_logs;
