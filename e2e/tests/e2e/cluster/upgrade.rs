@@ -35,7 +35,8 @@ fn usable_nodes() -> Vec<String> {
 
 #[test]
 fn an_upgrade_a_rollback_and_a_node_drain_drop_nobody() {
-    let mut values = json!({"postgres": {"persistence": {"enabled": true}}});
+    let mut values =
+        json!({"postgres": {"persistence": {"enabled": true}}, "pods": {"podLabels": {"e2e": "upgrade"}}});
     let release = Release::install("upgrade", values.clone());
     let node_of = |pod| release.get(&["pod", pod])["spec"]["nodeName"].as_str().unwrap().to_owned();
     let postgres_node = node_of("mesh-postgres-0");
@@ -63,7 +64,7 @@ fn an_upgrade_a_rollback_and_a_node_drain_drop_nobody() {
         release.get(&["pvc", "data-mesh-postgres-0"])["spec"]["volumeName"].as_str().unwrap().to_owned();
     let tied = release.get(&["pv", &volume])["spec"]["nodeAffinity"].to_string().contains(&postgres_node);
     let selector = format!(
-        "--pod-selector=app.kubernetes.io/instance=mesh{}",
+        "--pod-selector=e2e=upgrade{}",
         if tied { ",app.kubernetes.io/component!=postgres" } else { "" }
     );
     let drained = Drained(postgres_node);
