@@ -58,6 +58,11 @@ impl Replica {
         self.behaviors.get(&behavior_index)?.keyframe.as_deref()
     }
 
+    /// False for a replica that is left over from the last link, and may no longer be in view.
+    pub fn is_announced(&self) -> bool {
+        self.view_seq.is_some()
+    }
+
     /// Whether state of this epoch and tick is newer than the pose held.
     pub(crate) fn is_behind(&self, epoch: u32, tick: u32) -> bool {
         epoch > self.epoch || (epoch == self.epoch && self.tick.is_none_or(|held| is_after(tick, held)))

@@ -22,7 +22,8 @@ impl Client {
         on_event: &mut Handler,
     ) {
         let Some(link) = self.route.links_mut().find(|link| link.port == port) else { return };
-        if from.ip().to_canonical() != link.gateway.ip().to_canonical() || from.port() != link.gateway.port() {
+        if from.ip().to_canonical() != link.gateway.ip().to_canonical() || from.port() != link.gateway.port()
+        {
             return;
         }
         link.endpoint.handle_datagram(now.mono, from, data, &mut self.inbox);

@@ -7,8 +7,8 @@ use nebula_wire::{
 };
 
 use super::View;
-use crate::Event;
 use crate::event::Handler;
+use crate::{Event, Replica};
 
 /// How long after a new link's last familiar spawn the replicas that it has not announced are kept.
 const SWEEP_DELAY: Duration = Duration::from_secs(2);
@@ -40,7 +40,7 @@ impl View {
 
     pub(crate) fn sweep(&mut self, now: Instant, on_event: &mut Handler) {
         if self.sweep_at.take_if(|at| *at <= now).is_some() {
-            let stale = self.replicas().filter(|replica| replica.view_seq.is_none());
+            let stale = self.replicas().filter(|replica| !replica.is_announced());
             let mut stale: Vec<u64> = stale.map(|replica| replica.net_id).collect();
             stale.sort_unstable();
             stale.into_iter().for_each(|net_id| self.remove(net_id, on_event));
@@ -49,7 +49,7 @@ impl View {
 
     /// Whether the present link has announced the entity, and so will pass on calls to it.
     pub(crate) fn is_announced(&self, net_id: u64) -> bool {
-        self.replica(net_id).is_some_and(|replica| replica.view_seq.is_some())
+        self.replica(net_id).is_some_and(Replica::is_announced)
     }
 
     pub(crate) fn apply_containers(&mut self, message: ContainerOwnership, on_event: &mut Handler) {
@@ -71,7 +71,7 @@ impl View {
         let is_new = !self.replicas.contains_key(&spawn.net_id);
         let needs_pawn = self.pawn.is_none_or(|pawn| !self.is_announced(pawn));
         let replica = self.replicas.entry(spawn.net_id).or_default();
-        let was_announced = replica.view_seq.is_some();
+        let was_announced = replica.is_announced();
         if spawn.view_seq != 0 || !was_announced {
             self.stats.doubled += u64::from(was_announced);
             replica.view_seq = Some(spawn.view_seq);

@@ -16,8 +16,15 @@ const EVENT_MEMORY_TICKS: u32 = 60;
 
 impl View {
     pub(crate) fn apply_batch(&mut self, batch: &StateBatch, on_event: &mut Handler) {
-        for entry in batch.entries.iter() {
-            self.apply_entry(batch.tick, &entry, on_event);
+        let mut entries = batch.entries.iter().peekable();
+        while entries.peek().is_some() {
+            let group: [Option<RawEntry>; 16] = std::array::from_fn(|_| entries.next());
+            // With many clients in a process every replica is a cache miss. Touched in a tight loop, the misses
+            // overlap.
+            for replica in group.iter().flatten().filter_map(|entry| self.replica(entry.header.net_id)) {
+                std::hint::black_box((replica.epoch, replica.transform.position.x));
+            }
+            group.iter().flatten().for_each(|entry| self.apply_entry(batch.tick, entry, on_event));
         }
     }
 
