@@ -4,7 +4,7 @@ mod flood;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, UdpSocket};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -121,8 +121,9 @@ impl Stage {
     /// The first gateway's resident memory in MiB, and its drops by reason.
     async fn gauges(&self) -> Result<(f64, BTreeMap<String, u64>)> {
         let page = self.mesh.get(&self.gateways[0].metrics).await?;
-        let resident =
-            page.lines().find_map(|line| line.strip_prefix("process_resident_memory_bytes ")?.parse().ok());
+        let resident = page
+            .lines()
+            .find_map(|line| line.strip_prefix("nebula_process_resident_memory_bytes ")?.parse().ok());
         let drops = page.lines().filter_map(|line| {
             let (reason, count) =
                 line.strip_prefix("nebula_gateway_dropped_total{reason=\"")?.split_once("\"} ")?;
@@ -130,6 +131,16 @@ impl Stage {
         });
         let resident: f64 = resident.context("the gateway reports its memory only on Linux")?;
         Ok((resident / f64::from(1 << 20), drops.collect()))
+    }
+}
+
+async fn take_port(address: SocketAddr) -> Result<UdpSocket> {
+    let deadline = Instant::now() + WINDOW;
+    loop {
+        match UdpSocket::bind(address) {
+            Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(1)).await,
+            bound => return bound.context("the killed gateway's port did not come free"),
+        }
     }
 }
 
@@ -174,7 +185,11 @@ pub fn lose_gateway(args: LossArgs, signal: Signal) -> Result<Phases> {
         let stage = Stage::start(WorldSpec::grid(16, CELL_METRES), 3, 2).await?;
         let mut swarm = stage.populate(args.clients.get()).await?;
         let before = watch(&mut swarm, WINDOW).await;
-        kill_process(Pid::from_raw(stage.gateways[0].pid as i32).context("the gateway has no pid")?, signal)?;
+        let pid = Pid::from_raw(stage.gateways[0].pid as i32).context("the gateway has no pid")?;
+        kill_process(pid, signal)?;
+        // `dev` would start another on the same port, whose answers would spare the clients their timeout.
+        let _silent_port =
+            if signal == Signal::KILL { Some(take_port(stage.address()).await?) } else { None };
         let during = watch(&mut swarm, 2 * WINDOW).await;
         ensure!(during.playing_at_end == during.bots, "some clients never played again:\n{during}");
         let summary = format!(

@@ -166,7 +166,10 @@ impl Observer {
                     u64::from(self.despawns.iter().any(|(_, net_id)| *net_id == replica.net_id));
             }
             Event::Despawned(replica) if self.should_stay(replica) => tally.entities_lost += 1,
-            Event::Despawned(replica) => self.despawns.push_back((now, replica.net_id)),
+            // One that a new gateway never announced may be just outside the radius, and about to walk in.
+            Event::Despawned(replica) if replica.is_announced() => {
+                self.despawns.push_back((now, replica.net_id))
+            }
             Event::Welcomed { .. } => {
                 tally.reconnects += u64::from(std::mem::replace(&mut self.is_welcomed, true));
                 self.set_playing(false, tally);

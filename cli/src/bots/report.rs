@@ -206,7 +206,9 @@ impl fmt::Display for Report {
         } = self;
         let (containers, workers) = (self.containers_seen.len(), self.workers_seen.len());
         writeln!(f, "bots       {joined} of {bots} joined, {playing_at_end} playing after {seconds:.1} s")?;
-        writeln!(f, "joins      {}", self.join_ms)?;
+        if self.join_ms.max > 0.0 {
+            writeln!(f, "joins      {}", self.join_ms)?;
+        }
         writeln!(
             f,
             "links      {disconnects} disconnects, {drains} drains, {reconnects} reconnects, {pawn_changes} pawn changes"
