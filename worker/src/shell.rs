@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use nebula_service::{LoopCpu, Node, NodeArgs};
 use nebula_transport::{Outbox, Socket, Waker};
-use nebula_wire::Now;
+use nebula_wire::{Now, Tick};
 use prometheus::Registry;
 
 use crate::{Config, Game, Worker};
@@ -82,9 +82,16 @@ pub fn run(game: Game, args: Args) -> Result<()> {
     let (mut outbox, mut next_report) = (Outbox::default(), Now::real().mono);
 
     loop {
-        // Read first: whatever had arrived by this time is then in hand for the tick that is due at it.
-        let now = Now::real();
-        socket.recv(|from, data| worker.handle_datagram(now, from, data))?;
+        // A tick must have all that came before it began, and nothing later may count as in time for it. So if
+        // one begins during the read, read again.
+        let mut now = Now::real();
+        for _ in 0..3 {
+            socket.recv(|from, data| worker.handle_datagram(now, from, data))?;
+            let before = std::mem::replace(&mut now, Now::real());
+            if Tick::at(before.wall) == Tick::at(now.wall) {
+                break;
+            }
+        }
         while let Some(event) = node.poll_event() {
             worker.handle_ledger(now, event);
         }

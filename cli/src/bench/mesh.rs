@@ -17,7 +17,7 @@ use crate::bots::swarm::{Plan, Swarm};
 
 /// With the default 1,200 entities, a player sees about 100.
 const SIDE: usize = 10;
-const CELL_METRES: f64 = 68.0;
+const CELL_METRES: f64 = 73.0;
 const SETTLE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]

@@ -58,7 +58,7 @@ impl Metrics {
                 .counter("nebula_authority_gap_ticks_total", "Ticks that an entity lost in a handover"),
             input_gap_ticks: set.counter(
                 "nebula_input_gap_ticks_total",
-                "Inputs that reached a worker in time, and still missed their tick",
+                "Inputs that reached an entity's old worker in time, and missed their tick on the new one",
             ),
             game_panics: set.counter("nebula_worker_game_panics_total", "Calls into the game that panicked"),
             entities: set.gauge("nebula_worker_entities", "Entities owned"),

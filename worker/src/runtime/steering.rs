@@ -22,7 +22,6 @@ pub(crate) struct EarlyInput {
     tick: Tick,
     payload: Payload,
     from: Peer,
-    in_time: bool,
 }
 
 impl Worker {
@@ -35,8 +34,6 @@ impl Worker {
         is_copy: bool,
     ) {
         let present = self.clock.tick();
-        // Workers forward only what reached them in time.
-        let forwarded = matches!(from, Peer::Worker(_));
         let frames = || {
             let widened = frames.iter().map(|frame| (Tick::widen(frame.tick, present), frame.payload));
             widened.filter(|(tick, _)| (*tick - present).abs() <= WINDOW_TICKS)
@@ -46,21 +43,15 @@ impl Worker {
             driven => driven,
         };
         if let Some(index) = self.entities.owned.get_index_of(&net_id) {
-            return frames().for_each(|(tick, payload)| {
-                self.offer_input(index, steering, from, tick, payload, forwarded)
-            });
+            return frames()
+                .for_each(|(tick, payload)| self.offer_input(index, steering, from, tick, payload));
         }
 
-        if is_copy || forwarded {
+        if is_copy || matches!(from, Peer::Worker(_)) {
             let early = self.early_inputs.entry(steering).or_default();
             for (tick, payload) in frames() {
                 if !early.iter().any(|held| (held.tick, held.from) == (tick, from)) {
-                    early.push_back(EarlyInput {
-                        tick,
-                        payload: payload.into(),
-                        from,
-                        in_time: forwarded || tick > present,
-                    });
+                    early.push_back(EarlyInput { tick, payload: payload.into(), from });
                 }
             }
             while early.pop_front_if(|held| present - held.tick > Self::MAX_CATCH_UP_TICKS).is_some() {}
@@ -83,7 +74,7 @@ impl Worker {
             client_id => Steering { client_id, net_id: 0 },
         };
         for early in self.early_inputs.remove(&steering).unwrap_or_default() {
-            self.offer_input(index, steering, early.from, early.tick, &early.payload, early.in_time);
+            self.offer_input(index, steering, early.from, early.tick, &early.payload);
         }
     }
 
@@ -95,15 +86,7 @@ impl Worker {
         self.early_inputs.retain(|_, early| is_recent(early));
     }
 
-    fn offer_input(
-        &mut self,
-        index: usize,
-        steering: Steering,
-        from: Peer,
-        tick: Tick,
-        payload: &[u8],
-        was_in_time: bool,
-    ) {
+    fn offer_input(&mut self, index: usize, steering: Steering, from: Peer, tick: Tick, payload: &[u8]) {
         let entity = &mut self.entities.owned[index];
         let allowed = match (&entity.session, from) {
             (Some(session), Peer::Gateway(slot)) => {
@@ -118,7 +101,8 @@ impl Worker {
         if !entity.body.state().accepts_input(payload) {
             return self.metrics.bad_input.inc();
         }
-        if was_in_time && inputs.missed(tick, entity.last_tick) {
+        // A worker forwards only what reached it in time, and so would have made its tick but for the handover.
+        if matches!(from, Peer::Worker(_)) && inputs.missed(tick, entity.last_tick) {
             self.metrics.input_gap_ticks.inc();
         }
         inputs.offer(tick, payload, entity.last_tick);
