@@ -31,6 +31,10 @@ container:
     - {name: postgres-ca, mountPath: /etc/nebula-mesh/postgres, readOnly: true}
     {{- end }}
   {{- include "nebula-mesh.probes" . | nindent 2 }}
+  # The Service forgets this pod before its streams close, so that none reconnects to a dead address.
+  lifecycle:
+    preStop:
+      sleep: {seconds: 3}
 volumes:
   {{- include "nebula-mesh.secretsVolume" (list . "meshToken") | nindent 2 }}
   {{- if $external.ca.existingSecret }}
