@@ -19,13 +19,13 @@ use std::time::{Duration, Instant};
 
 use nebula_api::{Change, FromLedger, HEARTBEAT_INTERVAL, Intent, LinkEvent, Mirror, PoolReport, ToLedger};
 use nebula_planner::Map;
-use nebula_world::{ContainerIndex, World, WorldSpec};
+use nebula_world::{World, WorldSpec};
 
 use self::fleet::Fleet;
 use self::meter::Meter;
 pub use self::model::*;
 use self::moves::Moves;
-use self::pool::{Pass, Pool};
+use self::pool::{Leased, Pass, Pool};
 
 pub const STEP_INTERVAL: Duration = HEARTBEAT_INTERVAL;
 /// The ledger ignores an intent that it cannot apply, so one that shows no effect is sent again after this.
@@ -140,15 +140,7 @@ impl Orchestrator {
         term.moves.observe(now, mirror, desired);
         self.fleet.observe(now, instances, mirror, desired, &mut actions);
 
-        let mut containers: BTreeMap<&str, Vec<ContainerIndex>> = BTreeMap::new();
-        for (container, index) in
-            self.terrain.iter().flat_map(|terrain| terrain.world.containers().iter().zip(0..))
-        {
-            if let Some(pool) = pool_now(&container.id, desired, mirror, &term.moves) {
-                containers.entry(pool).or_default().push(index);
-            }
-        }
-
+        let containers = by_pool(self.terrain.as_ref(), desired, mirror, &term.moves);
         term.pools.retain(|name, _| desired.pools.contains_key(name));
         let mut pools = BTreeMap::new();
         for (name, wish) in &desired.pools {
@@ -156,7 +148,6 @@ impl Orchestrator {
                 now,
                 name,
                 wish,
-                desired,
                 mirror,
                 terrain: self.terrain.as_ref(),
                 containers: containers.get(name.as_str()).map_or(&[], Vec::as_slice),
@@ -201,13 +192,27 @@ impl Orchestrator {
     }
 }
 
-/// A container that must stay on its worker counts in that worker's pool, whichever its lease names.
-fn pool_now<'a>(container: &str, desired: &'a Desired, mirror: &'a Mirror, moves: &Moves) -> Option<&'a str> {
-    let row = mirror.leases.get(container)?;
-    let stays = moves.is_manual(container) || desired.leases.get(container).is_some_and(|lease| lease.hold);
-    let worker = moves.destination(row).filter(|_| stays).and_then(|id| mirror.workers.get(id));
-    let present = worker.filter(|worker| !worker.draining && desired.pools.contains_key(&worker.pool));
-    present.map(|worker| worker.pool.as_str()).or_else(|| desired.pool_of(container))
+fn by_pool<'a>(
+    terrain: Option<&Terrain>,
+    desired: &'a Desired,
+    mirror: &'a Mirror,
+    moves: &Moves,
+) -> BTreeMap<&'a str, Vec<Leased<'a>>> {
+    let mut pools: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (container, index) in terrain.iter().flat_map(|terrain| terrain.world.containers().iter().zip(0..)) {
+        let Some(row) = mirror.leases.get(&container.id) else { continue };
+        let leased = Leased { index, row, wish: desired.leases.get(&container.id) };
+        // A container that must stay on its worker counts in that worker's pool, whichever its lease names.
+        let stays = leased.is_held() || moves.is_manual(&container.id);
+        let worker = stays.then(|| mirror.workers.get(moves.destination(row)?)).flatten();
+        let present = worker.filter(|worker| !worker.draining && desired.pools.contains_key(&worker.pool));
+        if let Some(pool) =
+            present.map(|worker| worker.pool.as_str()).or_else(|| desired.pool_for(leased.wish))
+        {
+            pools.entry(pool).or_default().push(leased);
+        }
+    }
+    pools
 }
 
 impl Term {

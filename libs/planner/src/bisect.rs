@@ -16,9 +16,15 @@ enum Side {
 
 /// Returns one part for each of `shares`, costing in proportion to it. No part is empty, so `members` must be
 /// at least as many as the shares.
-pub(crate) fn divide(items: &[Item], mut members: Vec<usize>, shares: &[f64]) -> Vec<Vec<usize>> {
+pub(crate) fn divide(items: &[Item], members: Vec<usize>, shares: &[f64]) -> Vec<Vec<usize>> {
+    let mut orders = [0, 1, 2].map(|axis| {
+        let key = |&item: &usize| ([0, 1, 2].map(|turn| items[item].centre[(axis + turn) % 3]), item);
+        let mut keyed: Vec<_> = members.iter().map(key).collect();
+        keyed.sort_by(|a, b| a.partial_cmp(b).expect("a world's coordinates are finite"));
+        keyed.into_iter().map(|(_, item)| item).collect::<Vec<_>>()
+    });
     let mut bisector = Bisector { items, sides: vec![Side::Outside; items.len()], parts: Vec::new() };
-    bisector.divide(&mut members, shares);
+    bisector.divide(orders.each_mut().map(Vec::as_mut_slice), shares);
     bisector.parts
 }
 
@@ -29,31 +35,33 @@ struct Bisector<'a> {
 }
 
 impl Bisector<'_> {
-    fn divide(&mut self, members: &mut [usize], shares: &[f64]) {
+    /// `orders` has the same items three times, sorted along each axis. Cutting keeps them sorted.
+    fn divide(&mut self, mut orders: [&mut [usize]; 3], shares: &[f64]) {
         if shares.len() == 1 {
-            return self.parts.push(members.to_vec());
+            return self.parts.push(orders[0].to_vec());
         }
         let (first_shares, second_shares) = shares.split_at(shares.len() / 2);
-        let (mut best_score, mut best_length, mut best_order) =
-            (f64::INFINITY, first_shares.len(), members.to_vec());
-        for axis in 0..3 {
-            let position = |item: usize, turn: usize| self.items[item].centre[(axis + turn) % 3];
-            if members.iter().all(|&item| position(item, 0) == position(members[0], 0)) && axis > 0 {
-                continue;
-            }
-            members.sort_unstable_by(|&a, &b| {
-                let by = |turn| position(a, turn).total_cmp(&position(b, turn));
-                by(0).then_with(|| by(1)).then_with(|| by(2)).then(a.cmp(&b))
-            });
-            let (score, length) = self.sweep(members, first_shares, second_shares);
-            if score < best_score {
-                (best_score, best_length) = (score, length);
-                best_order.copy_from_slice(members);
+        let (mut best_score, mut best_axis, mut length) = (f64::INFINITY, 0, first_shares.len());
+        for (axis, order) in orders.iter().enumerate() {
+            let position = |at: usize| self.items[order[at]].centre[axis];
+            if axis == 0 || position(0) < position(order.len() - 1) {
+                let (score, before) = self.sweep(order, first_shares, second_shares);
+                if score < best_score {
+                    (best_score, best_axis, length) = (score, axis, before);
+                }
             }
         }
-        let (first, second) = best_order.split_at_mut(best_length);
-        self.divide(first, first_shares);
-        self.divide(second, second_shares);
+
+        orders[best_axis][..length].iter().for_each(|&item| self.sides[item] = Side::Before);
+        for order in &mut orders {
+            let (before, after): (Vec<usize>, Vec<usize>) =
+                order.iter().partition(|&&item| self.sides[item] == Side::Before);
+            order[..length].copy_from_slice(&before);
+            order[length..].copy_from_slice(&after);
+        }
+        orders[0][..length].iter().for_each(|&item| self.sides[item] = Side::Outside);
+        self.divide(orders.each_mut().map(|order| &mut order[..length]), first_shares);
+        self.divide(orders.map(|order| &mut order[length..]), second_shares);
     }
 
     /// The best place to cut `order`: its score, and how many items come before it.

@@ -252,7 +252,7 @@ impl Statuses<'_> {
                     "UnknownPool",
                     format!("no WorkerPool is named {pool}, so another runs the container"),
                 )
-            } else if self.view.desired.pool_of(id).is_some_and(|wished| wished != worker.pool) {
+            } else if self.view.desired.pool_for(Some(spec)).is_some_and(|wished| wished != worker.pool) {
                 (
                     false,
                     "OtherPool",

@@ -7,6 +7,7 @@ use nebula_api::{Intent, Mirror, ToLedger};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg32;
 
+use super::moves::Busy;
 use super::{Action, Desired, DesiredPool, Instance, Note, Phase, RESEND_AFTER, StartFailure, Subject};
 
 /// How long an instance may take to appear after it was started.
@@ -55,7 +56,7 @@ pub(super) struct Need<'a> {
     /// Workers and spares together.
     pub total: usize,
     /// The workers that hold or are receiving a lease.
-    pub busy: &'a BTreeSet<&'a str>,
+    pub busy: &'a Busy<'a>,
     /// The last move is long enough ago to trust the workers that it went to.
     pub calm: bool,
 }
@@ -236,7 +237,7 @@ impl Fleet {
     }
 
     /// Stops instances although they hold leases, for a pool that is to have no workers.
-    pub fn dismiss(&mut self, now: Instant, pool: &str, busy: &BTreeSet<&str>, actions: &mut Vec<Action>) {
+    pub fn dismiss(&mut self, now: Instant, pool: &str, busy: &Busy, actions: &mut Vec<Action>) {
         let holders =
             self.units.iter_mut().filter(|(id, unit)| unit.serves(pool) && busy.contains(id.as_str()));
         holders.for_each(|(_, unit)| unit.stop(now, actions));

@@ -40,9 +40,9 @@ impl Desired {
         Self { world: Some(world), pools: [(DEFAULT_POOL.into(), pool)].into(), leases: BTreeMap::new() }
     }
 
-    /// The pool that a container is to run in.
-    pub fn pool_of(&self, container: &str) -> Option<&str> {
-        let named = self.leases.get(container).and_then(|lease| self.pools.get_key_value(&lease.pool));
+    /// The pool that a container with this lease is to run in.
+    pub fn pool_for(&self, lease: Option<&ContainerLeaseSpec>) -> Option<&str> {
+        let named = lease.and_then(|lease| self.pools.get_key_value(&lease.pool));
         let fallback = || self.pools.get_key_value(DEFAULT_POOL).or_else(|| self.pools.first_key_value());
         named.or_else(fallback).map(|(name, _)| name.as_str())
     }

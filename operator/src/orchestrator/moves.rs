@@ -1,8 +1,9 @@
 //! Moves that the ledger does not show yet, and those that a person made.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
+use foldhash::fast::FixedState;
 use nebula_api::{Intent, LeaseRow, Mirror, ToLedger};
 
 use super::{Action, Desired, RESEND_AFTER};
@@ -12,6 +13,9 @@ use crate::resources::ContainerLeaseSpec;
 const MANUAL_GRACE: Duration = Duration::from_secs(300);
 /// Keeps a large placement from overflowing the stream's queue.
 const MOST_UNANSWERED: usize = 256;
+
+/// Only ever asked about one worker, so its order decides nothing.
+pub(super) type Busy<'a> = HashSet<&'a str, FixedState>;
 
 #[derive(Default)]
 pub(super) struct Moves {
@@ -73,6 +77,12 @@ impl Moves {
             .map(|pending| &pending.worker)
             .or(heading_for(row))
             .map(String::as_str)
+    }
+
+    /// The workers that hold a lease, or are to get one.
+    pub fn busy_workers<'a>(&'a self, mirror: &'a Mirror) -> Busy<'a> {
+        let named = mirror.leases.values().flat_map(|row| row.owner.iter().chain(&row.target));
+        named.chain(self.pending.values().map(|pending| &pending.worker)).map(String::as_str).collect()
     }
 
     pub fn is_moving(&self, row: &LeaseRow) -> bool {

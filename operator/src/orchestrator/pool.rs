@@ -1,8 +1,9 @@
 //! One step for one pool: size it, place its containers, and start or stop workers to match.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
+use foldhash::fast::FixedState;
 use nebula_api::{LeaseRow, LeaseState, Mirror, WorkerRow};
 use nebula_planner::{Balance, Cause, Goal, Owner, Placement, Plan, Planner, Problem, Worker};
 use nebula_world::ContainerIndex;
@@ -11,8 +12,8 @@ use super::fleet::{Fleet, Need};
 use super::meter::Meter;
 use super::moves::Moves;
 use super::sizing::Sizing;
-use super::{Action, Desired, DesiredPool, Note, PoolState, Subject, Terrain, explain};
-use crate::resources::Autoscaling;
+use super::{Action, DesiredPool, Note, PoolState, Subject, Terrain, explain};
+use crate::resources::{Autoscaling, ContainerLeaseSpec};
 
 /// How long the first placement waits for workers that are about to be ready, to save moving it at once.
 const GATHER_FOR: Duration = Duration::from_secs(2);
@@ -21,15 +22,29 @@ const DRAIN_PATIENCE: Duration = Duration::from_secs(10);
 /// A rollout lets each new worker run its containers for this long before it goes on.
 const CALM_AFTER: Duration = Duration::from_secs(2);
 
+/// A container with its row and its lease, which are looked up once a step.
+pub(super) struct Leased<'a> {
+    pub index: ContainerIndex,
+    pub row: &'a LeaseRow,
+    pub wish: Option<&'a ContainerLeaseSpec>,
+}
+
+impl Leased<'_> {
+    pub fn is_held(&self) -> bool {
+        self.wish.is_some_and(|wish| wish.hold)
+    }
+}
+
 /// What one step of one pool works with.
 pub(super) struct Pass<'a> {
     pub now: Instant,
     pub name: &'a str,
     pub wish: &'a DesiredPool,
-    pub desired: &'a Desired,
+
     pub mirror: &'a Mirror,
     pub terrain: Option<&'a Terrain>,
-    pub containers: &'a [ContainerIndex],
+    /// In the world's order.
+    pub containers: &'a [Leased<'a>],
     pub meter: &'a mut Meter,
     pub moves: &'a mut Moves,
     pub fleet: &'a mut Fleet,
@@ -38,12 +53,11 @@ pub(super) struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     fn row(&self, container: ContainerIndex) -> &'a LeaseRow {
-        let terrain = self.terrain.expect("a pool has containers only in a world");
-        &self.mirror.leases[&terrain.world.containers()[usize::from(container)].id]
+        self.containers[self.containers.partition_point(|leased| leased.index < container)].row
     }
 
-    fn rows(&self) -> impl Iterator<Item = &'a LeaseRow> {
-        self.containers.iter().map(|&container| self.row(container))
+    fn rows(&self) -> impl Iterator<Item = &'a LeaseRow> + use<'a> {
+        self.containers.iter().map(|leased| leased.row)
     }
 }
 
@@ -84,18 +98,17 @@ impl<'a> Roster<'a> {
         };
         let mut members: Vec<Member> = rows.map(member).collect();
         members.sort_by_key(|member| (member.outdated, member.row.index));
-        let positions: BTreeMap<&str, usize> =
+        let positions: HashMap<&str, usize, FixedState> =
             members.iter().map(|member| member.row.id.as_str()).zip(0..).collect();
 
-        let mut owner = |&container: &ContainerIndex| {
-            let row = pass.row(container);
+        let mut owner = |&Leased { index, row, .. }: &Leased| {
             let Some(destination) = pass.moves.destination(row) else { return Owner::Nobody };
             if pass.moves.is_moving(row) {
                 let involved = [Some(destination), row.owner.as_deref()].into_iter().flatten();
                 involved.filter_map(|id| positions.get(id)).for_each(|&at| members[at].in_move = true);
             }
             let Some(&position) = positions.get(destination) else { return Owner::Foreign };
-            members[position].containers.push(container);
+            members[position].containers.push(index);
             Owner::Worker(position)
         };
         let owners = pass.containers.iter().map(&mut owner).collect();
@@ -107,17 +120,13 @@ impl<'a> Roster<'a> {
     }
 
     fn problem(&self, pass: &Pass, overloaded: &[(usize, f64)]) -> Problem {
-        let placement = |(&container, &owner): (&ContainerIndex, &Owner)| {
-            let id = &pass.row(container).container;
-            let lease = pass.desired.leases.get(id);
-            Placement {
-                container,
-                owner,
-                cost_ms: pass.meter.cost_ms(container),
-                dedicated: lease.is_some_and(|lease| lease.dedicated),
-                hold: lease.is_some_and(|lease| lease.hold) || pass.moves.is_manual(id),
-                group: None,
-            }
+        let placement = |(leased, &owner): (&Leased, &Owner)| Placement {
+            container: leased.index,
+            owner,
+            cost_ms: pass.meter.cost_ms(leased.index),
+            dedicated: leased.wish.is_some_and(|wish| wish.dedicated),
+            hold: leased.is_held() || pass.moves.is_manual(&leased.row.container),
+            group: None,
         };
         let worker = |member: &Member| Worker {
             leaving: member.leaving,
@@ -193,8 +202,7 @@ impl Pool {
             && self.moved_at.is_none()
             && roster.members.iter().any(|member| member.outdated);
         if edited || rolling {
-            let rows: Vec<_> = pass.rows().collect();
-            rows.into_iter().for_each(|row| pass.moves.overrule_manual(&row.container));
+            pass.rows().for_each(|row| pass.moves.overrule_manual(&row.container));
         }
         let latest = pass.rows().filter_map(|row| pass.moves.manual_since(&row.container)).max();
         match (latest, self.by_hand) {
@@ -281,11 +289,7 @@ impl Pool {
     /// Starts and stops instances for the placement as it will be, and reports.
     fn staff(&mut self, pass: &mut Pass, plan: &Plan) -> PoolState {
         let (mirror, wish) = (pass.mirror, pass.wish);
-        let mut busy = BTreeSet::new();
-        for row in mirror.leases.values() {
-            let named = [row.owner.as_deref(), pass.moves.destination(row)].into_iter().flatten();
-            busy.extend(named.filter_map(|id| mirror.workers.get_key_value(id)).map(|(id, _)| id.as_str()));
-        }
+        let busy = pass.moves.busy_workers(mirror);
         // Holds and a person's moves can keep more workers busy than the pool asks for.
         let holders = self.sizing.workers().max(plan.holders);
         let total = if self.wanted() == 0 { 0 } else { holders } + wish.spec.warm as usize;
@@ -307,9 +311,9 @@ impl Pool {
         let outdated = serving().filter(|instance| pass.fleet.is_outdated(&instance.id, wish)).count();
         let staffed = active.len() + warm.len() >= total;
         let at_rest = pass.rows().all(|row| row.owner.is_some() && !pass.moves.is_moving(row));
-        let is_held_back = |row: &&LeaseRow| {
-            pass.desired.leases.get(&row.container).is_some_and(|lease| lease.hold)
-                && row.owner.as_ref().is_some_and(|owner| pass.fleet.is_outdated(owner, wish))
+        let is_held_back = |leased: &&Leased| {
+            leased.is_held()
+                && leased.row.owner.as_ref().is_some_and(|owner| pass.fleet.is_outdated(owner, wish))
         };
         PoolState {
             desired: self.sizing.workers(),
@@ -320,7 +324,7 @@ impl Pool {
             outdated,
             settled: staffed && (at_rest || self.wanted() == 0),
             trouble: pass.fleet.trouble(pass.name, wish).filter(|_| !staffed || outdated > 0),
-            held: pass.rows().find(is_held_back).map(|row| row.container.clone()),
+            held: pass.containers.iter().find(is_held_back).map(|leased| leased.row.container.clone()),
             limit: self.sizing.limit(pass.now),
             signal: self.sizing.signal.clone(),
             crowded: plan.crowded.iter().map(|&container| pass.row(container).container.clone()).collect(),

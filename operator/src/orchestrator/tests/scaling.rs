@@ -47,6 +47,7 @@ fn ten_minutes_at_either_threshold_cause_at_most_two_actions() {
             mesh.run(2);
         }
         let actions = mesh.count("ScaledOut") + mesh.count("ScaledIn");
+        println!("{total_ms} ms: {actions} scaling actions, {} rebalances", mesh.count("Rebalanced"));
         assert!(actions + mesh.count("Rebalanced") <= 2, "at {total_ms} ms: {:#?}", mesh.notes);
         assert!(actions > 0 || total_ms < 12.0);
     }
