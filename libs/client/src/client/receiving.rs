@@ -172,6 +172,9 @@ impl Client {
         if welcome.negotiated_version == 0 {
             welcome.negotiated_version = self.config.protocol_version;
         }
+        if self.leave_by.is_some() {
+            self.send(Delivery::Reliable, &Message::Goodbye(()));
+        }
         self.focus.begin_link();
         self.view.begin_link(now, welcome.client_id, on_event);
         on_event(Event::Welcomed { gateway, welcome: self.welcome.insert(welcome) });
@@ -206,7 +209,7 @@ impl Client {
             if matches!(reason, DisconnectReason::PinMismatch { .. }) && self.route.active.is_none() {
                 self.end(now, Ending::Incompatible(reason), on_event);
             }
-        } else if self.leave_by.is_some() {
+        } else if self.leave_by.is_some() && !self.route.is_taking_over() {
             self.end(now, Ending::Left, on_event);
         } else if let Some(refusal) = self.refusal.take() {
             self.end(now, Ending::Refused(refusal), on_event);

@@ -189,10 +189,14 @@ impl Client {
         if self.ending.is_some() || self.leave_by.is_some() {
             return;
         }
-        self.route.stop_searching(now.mono);
-        self.send_calls();
-        self.send(Delivery::Reliable, &Message::Goodbye(()));
-        self.leave_by = Some(if self.route.active.is_some() { now.mono + GOODBYE_TIMEOUT } else { now.mono });
+        // A link that has said Hello is about to hold the session, so the Goodbye must wait for its Welcome.
+        if !self.route.is_taking_over() {
+            self.route.stop_searching(now.mono);
+            self.send_calls();
+            self.send(Delivery::Reliable, &Message::Goodbye(()));
+        }
+        let has_link = self.route.active.is_some() || self.route.joining.is_some();
+        self.leave_by = Some(if has_link { now.mono + GOODBYE_TIMEOUT } else { now.mono });
     }
 
     /// For messages whose fields are known to fit. A link that cannot take one reports its own end.

@@ -210,6 +210,16 @@ fn goodbye_waits_for_the_close_or_for_a_second() {
 }
 
 #[test]
+fn a_goodbye_in_mid_move_goes_to_the_gateway_that_gets_the_session() {
+    let mut rig = Rig::joined();
+    rig.tell(draining(false));
+    rig.run_until(|rig| !rig.gateways[1].hellos().is_empty());
+    rig.client.leave(rig.now);
+    rig.run_until_event("left the game");
+    assert!(rig.gateways[1].messages().any(|(.., sent)| sent == Message::Goodbye(())));
+}
+
+#[test]
 fn a_wrong_certificate_stops_the_client_before_it_sends_a_token() {
     let mut rig =
         Rig::new(|config| config.encryption = Encryption::Require { pin: "00".repeat(32).parse().ok() });
