@@ -78,7 +78,8 @@ impl Swarm {
             let run = move || {
                 let bots =
                     (first..plan.count).step_by(thread_count).map(|index| Bot::new(&plan, index, since));
-                play(bots.collect(), Atlas::new(plan.world), &theirs).context("a bot cannot use its socket")
+                play(bots.collect(), Atlas::new(plan.world, rand::random()), &theirs)
+                    .context("a bot cannot use its socket")
             };
             swarm.threads.push((shared, std::thread::Builder::new().name("bots".into()).spawn(run)?));
         }
