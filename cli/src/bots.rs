@@ -77,7 +77,7 @@ pub fn run(args: Args) -> Result<()> {
     // The runtime only listens for signals.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let _context = runtime.enter();
-    nebula_service::on_stop_signal(move || flag.store(true, Ordering::Relaxed))?;
+    nebula_service::on_stop_signal(move |_| flag.store(true, Ordering::Relaxed))?;
 
     let started = Now::real().mono;
     let swarm = Swarm::start(plan)?;

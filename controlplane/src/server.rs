@@ -60,7 +60,7 @@ pub fn run(args: Args) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let outcome = runtime.block_on(async {
         let (stopper, stop) = watch::channel(false);
-        on_stop_signal(move || {
+        on_stop_signal(move |_| {
             stopper.send_replace(true);
         })?;
         let listener = bind_tcp("the API", args.listen)?;

@@ -104,7 +104,7 @@ pub fn run(args: Args) -> Result<()> {
         }
         handshakes_done.try_iter().for_each(|done| gateway.finish_handshake(now, done));
         if node.stop_requested() || gateway.is_told_to_drain() {
-            gateway.drain(now, Duration::from_secs(args.drain_timeout_seconds.into()));
+            gateway.drain(now, node.drain_time(Duration::from_secs(args.drain_timeout_seconds.into())));
         }
         gateway.poll(now, &mut out);
         let finished = gateway.is_finished(now);

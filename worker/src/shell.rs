@@ -96,7 +96,10 @@ pub fn run(game: Game, args: Args) -> Result<()> {
             worker.handle_ledger(now, event);
         }
         if node.stop_requested() {
-            worker.stop(now, now.mono + Duration::from_secs(args.drain_timeout_seconds.into()));
+            worker.stop(
+                now,
+                now.mono + node.drain_time(Duration::from_secs(args.drain_timeout_seconds.into())),
+            );
         }
         worker.poll(now, &mut outbox);
         let finished = worker.is_finished(now);

@@ -70,10 +70,10 @@ impl Process {
         }
     }
 
-    pub fn terminate(&mut self) {
+    pub fn signal(&mut self, signal: Signal) {
         // Until the child is reaped, its pid cannot have gone to another process.
         if !self.has_exited() {
-            kill_process(Pid::from_child(&self.child), Signal::TERM).ok();
+            kill_process(Pid::from_child(&self.child), signal).ok();
         }
     }
 

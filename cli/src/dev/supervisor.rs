@@ -9,6 +9,7 @@ use nebula_api::{Client, ControlPlaneUrl, DevManifest, DevProcess, Link, ToLedge
 use nebula_auth::Keyring;
 use nebula_operator::prometheus::Pollers;
 use nebula_operator::{Action, Desired, Instance, Orchestrator, Phase, StartFailure, Subject, WorldState};
+use rustix::process::Signal;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, interval_at, sleep};
@@ -56,7 +57,7 @@ struct Supervisor {
 
 pub async fn run(args: Args) -> Result<()> {
     let (stop, mut stopped) = watch::channel(false);
-    nebula_service::on_stop_signal(move || stop.send_modify(|stop| *stop = true))?;
+    nebula_service::on_stop_signal(move |_| stop.send_modify(|stop| *stop = true))?;
     let started_at = Instant::now();
     let (source, desired) = Source::open(args.file.clone())?;
     let mut supervisor = Supervisor {
@@ -271,7 +272,7 @@ impl Supervisor {
     fn stop_worker(&mut self, id: &str) {
         if let Some(child) = self.children.get_mut(id).filter(|child| child.stopped_at.is_none()) {
             child.stopped_at = Some(Instant::now());
-            child.process.terminate();
+            child.process.signal(Signal::TERM);
         }
     }
 
@@ -286,7 +287,7 @@ impl Supervisor {
         for turn in 0..=2 {
             let mut leaving: Vec<_> =
                 self.children.extract_if(.., |_, child| tier(&child.service.role) == turn).collect();
-            leaving.iter_mut().for_each(|(_, child)| child.process.terminate());
+            leaving.iter_mut().for_each(|(_, child)| child.process.signal(Signal::INT));
             let deadline = Instant::now() + SHUTDOWN_GRACE;
             while !leaving.is_empty() && Instant::now() < deadline {
                 sleep(STEP_EVERY / 5).await;

@@ -72,7 +72,7 @@ impl Sessions {
             }
         }
         for &pawn in gained {
-            let age = |pawn: &Pawn| (pawn.generation, pawn.epoch);
+            let age = |pawn: &Pawn| (pawn.generation, pawn.tick);
             if self.pawns.get(&pawn.client_id).is_some_and(|(_, known)| age(known) > age(&pawn)) {
                 continue;
             }

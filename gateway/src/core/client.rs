@@ -53,6 +53,8 @@ pub struct Session {
     pub driven: Vec<u64>,
     /// What the game lets it see. None until its pawn's worker has said.
     pub policy: Option<PlayerView>,
+    /// The net id of the pawn that its calls have been numbered for.
+    pub last_pawn: u64,
     pub next_call: u64,
 }
 

@@ -1,12 +1,12 @@
 //! The gateway's side of its stream to the control plane.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use nebula_api::{
     FromLedger, GatewayHeartbeat, GatewayRegistration, HEARTBEAT_INTERVAL, HeldSession, LinkEvent, ToLedger,
 };
 use nebula_peers::Shift;
-use nebula_wire::{JoinState, Now};
+use nebula_wire::{GatewayDraining, JoinState, Message, Now};
 
 use super::Gateway;
 use super::client::Stage;
@@ -83,7 +83,7 @@ impl Gateway {
     fn start_afresh(&mut self, now: Now, reason: &str) {
         tracing::warn!(clients = self.clients.by_id.len(), "declared dead, so starting afresh: {reason}");
         self.ledger = LedgerStream::new(now);
-        let notice = self.draining_notice(Duration::ZERO);
+        let notice = Message::GatewayDraining(GatewayDraining::default());
         for slot in self.clients.slots() {
             if self
                 .clients

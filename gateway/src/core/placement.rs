@@ -182,6 +182,10 @@ impl Gateway {
         }
         (client.session.pawn, client.session.placing, client.evaluate_now) = (Some(replica), None, true);
         let pawn = &self.replicas[replica];
+        // The same pawn, back after a lost link, expects the numbering to go on.
+        if std::mem::replace(&mut client.session.last_pawn, pawn.net_id) != pawn.net_id {
+            client.session.next_call = 0;
+        }
         tracing::debug!(
             player = client.session.client_id,
             entity = pawn.net_id,
@@ -195,7 +199,7 @@ impl Gateway {
         self.subscriptions.hurry();
     }
 
-    /// A pawn's replica is about to be removed. If it was not by the game's wish, the client gets another.
+    /// A pawn's replica is about to be removed, so its client needs another.
     pub(super) fn withdraw_pawn(&mut self, now: Now, replica: ReplicaSlot, was_lost: bool) {
         let owner = self.clients.by_id.get(&self.replicas[replica].owner_client_id).copied();
         let Some(slot) = owner.filter(|slot| self.clients[*slot].session.pawn == Some(replica)) else {
@@ -203,10 +207,7 @@ impl Gateway {
         };
         let client = &mut self.clients[slot];
         (client.session.pawn, client.evaluate_now) = (None, true);
-        if was_lost {
-            client.session.next_call = 0;
-            self.begin_placing(now, slot, HoldReason::RECOVERING);
-        }
+        self.begin_placing(now, slot, if was_lost { HoldReason::RECOVERING } else { HoldReason::NONE });
     }
 
     fn set_status(&mut self, slot: ClientSlot, state: JoinState, reason: HoldReason, estimated_seconds: u16) {

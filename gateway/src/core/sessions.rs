@@ -181,7 +181,11 @@ impl Gateway {
         tracing::info!(clients = self.clients.by_id.len(), "draining");
         self.drain_by = Some(now.mono + timeout);
         self.ledger.next_heartbeat = now.mono;
-        let notice = self.draining_notice(timeout);
+        let mut others = self.topology.mirror().gateways.values().filter(|row| row.id != self.config.id);
+        let notice = Message::GatewayDraining(GatewayDraining {
+            reconnect_within_seconds: timeout.as_secs().try_into().unwrap_or(u16::MAX),
+            server_shutdown: others.all(|row| row.draining),
+        });
         for slot in self.clients.slots() {
             match self.clients.get(slot).map(|client| &client.stage) {
                 Some(Stage::Welcomed) => self.out.send_alone(&mut self.clients[slot], &notice),
@@ -191,20 +195,10 @@ impl Gateway {
         }
     }
 
-    pub(super) fn draining_notice(&self, within: Duration) -> Message<'static> {
-        let gateways = self.topology.mirror().gateways.values();
-        Message::GatewayDraining(GatewayDraining {
-            reconnect_within_seconds: within.as_secs().try_into().unwrap_or(u16::MAX),
-            server_shutdown: !within.is_zero()
-                && gateways.filter(|row| row.id != self.config.id).all(|row| row.draining),
-        })
-    }
-
     pub fn is_finished(&self, now: Now) -> bool {
         // A dismissed client is kept until it has had its last message.
         let is_empty = || self.clients.iter().all(|client| matches!(client.stage, Stage::Connected));
-        self.drain_by
-            .is_some_and(|deadline| now.mono >= deadline || is_empty() || self.topology.is_shutting_down())
+        self.drain_by.is_some_and(|deadline| now.mono >= deadline || is_empty())
     }
 
     /// Says goodbye to the clients that are left, the workers and the ledger.

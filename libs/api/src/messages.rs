@@ -180,13 +180,14 @@ pub struct PresentedSession {
 }
 
 /// An entry of the pawn directory. Of two reports for a client, the one with the greater `(generation,
-/// epoch)` is the newer.
+/// tick)` is the newer.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Pawn {
     pub client_id: u64,
     pub generation: u64,
-    pub epoch: u32,
+    /// The last that the pawn had run. Unlike its epoch, this also orders a session's successive pawns.
+    pub tick: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -75,12 +75,6 @@ impl Topology {
         self.mirror.gateways.get(&key.id).is_some_and(|row| row.incarnation == key.incarnation)
     }
 
-    /// Every worker and gateway is on its way out, so there is nowhere to move anything, and nobody to do it for.
-    pub fn is_shutting_down(&self) -> bool {
-        self.mirror.workers.values().all(|row| row.draining)
-            && self.mirror.gateways.values().all(|row| row.draining)
-    }
-
     /// Takes a peer's word that a lease has moved, if that is newer than the ledger's. Returns whether it was.
     pub fn learn_holder(&mut self, container: ContainerIndex, worker: u16, epoch: u64) -> bool {
         let Some(holder) = self.holders.get_mut(usize::from(container)).filter(|holder| epoch > holder.epoch)

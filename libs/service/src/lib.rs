@@ -18,4 +18,4 @@ pub use listen::bind_tcp;
 pub use logs::init_logs;
 pub use node::Node;
 pub use secrets::watch_secret;
-pub use signals::on_stop_signal;
+pub use signals::{Stop, on_stop_signal};

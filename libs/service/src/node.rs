@@ -1,8 +1,8 @@
 //! The surroundings of a service whose loop runs on a plain thread.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use anyhow::Result;
 use nebula_api::{Link, LinkEvent, ToLedger};
@@ -11,14 +11,14 @@ use prometheus::{IntCounter, IntGauge, Registry};
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::watch;
 
-use crate::{Health, NodeArgs, on_stop_signal};
+use crate::{Health, NodeArgs, Stop, on_stop_signal};
 
 /// Serves health and metrics, handles signals and keeps the stream to the control plane open, all on a
 /// background thread. Only [`Node::finish`] blocks.
 pub struct Node {
     link: Link,
     health: Health,
-    stop: Arc<AtomicBool>,
+    stop: Arc<OnceLock<Stop>>,
     token: watch::Receiver<Keyring>,
     probe: SocketAddr,
     connected: IntGauge,
@@ -53,11 +53,11 @@ impl Node {
         let bound = health.serve(args.metrics_listen, registry)?;
 
         let wake = Arc::new(wake);
-        let stop = Arc::new(AtomicBool::new(false));
+        let stop = Arc::new(OnceLock::new());
         on_stop_signal({
             let (stop, wake) = (stop.clone(), wake.clone());
-            move || {
-                stop.store(true, Ordering::Relaxed);
+            move |how| {
+                stop.get_or_init(|| how);
                 wake();
             }
         })?;
@@ -83,7 +83,12 @@ impl Node {
     }
 
     pub fn stop_requested(&self) -> bool {
-        self.stop.load(Ordering::Relaxed)
+        self.stop.get().is_some()
+    }
+
+    /// How much of `allowed` a drain may take: none after SIGINT.
+    pub fn drain_time(&self, allowed: Duration) -> Duration {
+        if self.stop.get() == Some(&Stop::Now) { Duration::ZERO } else { allowed }
     }
 
     pub fn set_ready(&self, ready: bool) {

@@ -149,3 +149,14 @@ fn a_container_appended_to_a_live_world_is_leased_seeded_and_entered() {
     });
     sim.assert_rules_held();
 }
+
+#[test]
+fn workers_that_are_all_terminated_together_wait_for_their_replacements() {
+    let mut sim = playing(Setup::default().with_walkers(20));
+    let leaving: Vec<String> = sim.rows().workers.keys().cloned().collect();
+    leaving.iter().map(String::as_str).chain(["g1"]).for_each(|id| sim.terminate(id));
+    sim.until("the exits", |sim| leaving.iter().all(|id| !sim.is_alive(id)));
+    sim.run_ms(2500);
+    sim.assert_rules_held();
+    sim.until("every entity to be on a worker", |sim| entities(sim) == 44);
+}

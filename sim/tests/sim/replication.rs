@@ -260,3 +260,68 @@ fn a_client_that_floods_calls_is_told_so_and_one_that_floods_inputs_is_thinned()
     sim.until("the link to close", |sim| sim.raw[client].closed_at.is_some());
     assert!(only!(sim.raw[client], Kicked).next().unwrap().reason.contains("too many calls"));
 }
+
+#[test]
+fn a_client_gets_only_its_own_messages_each_in_its_class_with_nothing_reserved_or_trailing() {
+    use nebula_wire::MessageId as Id;
+    let mut sim = Sim::new(Setup { world: Setup::row(2, 400.0), ..Setup::default() });
+    let client = sim.enter_at(at(-5.0, 0.0));
+    let me = sim.client_id(client);
+    (2..8)
+        .for_each(|prefab| _ = sim.spawn(client, prefab, at(if prefab == 5 { 300.0 } else { -2.0 }, 0.0), 5));
+    for command in [
+        Order::FillScores.with(1, 4000),
+        Order::SetLabel.with(1, 0),
+        Order::SetPurse.with(1, 0),
+        Order::Admit.with(me, 0),
+        Order::Flash.with(1, 0),
+    ] {
+        sim.order(client, command);
+    }
+    sim.raw[client].send(Message::Ping(Default::default()));
+    sim.order(client, Order::Teleport.at(at(150.0, 0.0)));
+    sim.run_ms(2000);
+    sim.order(client, Order::Kick.with(1, 0));
+
+    let mut seen = std::collections::BTreeSet::new();
+    for received in &sim.raw[client].log {
+        let message = received.message();
+        assert_eq!(message.to_vec().unwrap(), received.bytes);
+        let class = match &message {
+            Message::Pong(_) | Message::OwnerState(_) => Delivery::Sequenced,
+            Message::WorldState(_) | Message::EntityState(_) | Message::EntityRpc(_) => received.delivery,
+            _ => Delivery::Reliable,
+        };
+        assert_eq!(received.delivery, class, "{message:?}");
+        assert!(!received.batched || class == Delivery::Reliable && received.bytes.len() <= 65_535);
+        let reserved = match &message {
+            Message::EntitySpawn(spawn) => spawn.flags.0 & !0x07 | spawn.interest_flags.0 & !0x07,
+            Message::WorldState(batch) => {
+                batch.entries.iter().fold(0, |bits, entry| bits | entry.ext.0 & !0x03)
+            }
+            Message::EntityState(sync) => SyncChunks::from_blob(sync.chunks)
+                .unwrap()
+                .iter()
+                .fold(0, |bits, chunk| bits | chunk.flags.0 & !0x0F),
+            _ => 0,
+        };
+        assert_eq!(reserved, 0);
+        seen.insert(message.id() as u8);
+    }
+    let session = [Id::Welcome, Id::Pong, Id::JoinStatus, Id::Kicked, Id::ContainerOwnership, Id::OwnerState];
+    let entities = [
+        Id::EntitySpawn,
+        Id::EntityDespawn,
+        Id::EntityVars,
+        Id::EntityRpc,
+        Id::WorldState,
+        Id::EntityState,
+        Id::FarEntities,
+        Id::EntityMaps,
+    ];
+    assert_eq!(seen, session.into_iter().chain(entities).map(|id| id as u8).collect());
+    assert!(
+        sim.raw[client].log.iter().any(|received| received.bytes.len() > 65_535),
+        "one was too long for a batch"
+    );
+}

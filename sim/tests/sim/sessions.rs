@@ -269,3 +269,17 @@ fn a_frozen_gateway_that_wakes_cannot_undo_what_came_after() {
     assert_all_carried_on(&mut sim, 2000);
     sim.enter("g1", RawClient::hello());
 }
+
+#[test]
+fn a_player_whose_pawn_is_despawned_gets_another_that_can_be_reclaimed() {
+    let mut sim = two_gateways();
+    let client = sim.enter("g1", RawClient::hello());
+    [10.0, -10.0, 10.0].into_iter().for_each(|x| sim.order(client, Order::Teleport.at(at(x, 0.0))));
+    let first = sim.raw[client].pawn();
+    sim.order(client, Order::Despawn.with(0, 0));
+    sim.until("a new pawn", |sim| sim.raw[client].pawn() != first);
+    sim.order(client, Order::Teleport.at(at(10.0, 0.0)));
+    sim.run_ms(45_000);
+    let again = sim.enter("g2", sim.returning(client));
+    assert_eq!((sim.raw[again].pawn(), sim.pawn_count()), (sim.raw[client].pawn(), 1));
+}

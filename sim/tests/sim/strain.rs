@@ -144,15 +144,17 @@ fn a_crowd_and_a_large_entity_fit_through_an_mtu_of_1280() {
 fn play_resumes_when_the_gateways_link_to_a_worker_comes_back() {
     let mut sim = Sim::new(Setup::default().with_walkers(3));
     sim.join(1);
+    sim.players[0].command(Order::Count.with(0, 0));
+    sim.run_ms(200);
     sim.network.partition(sim.host_of("g1"), sim.host_of(&sim.owner_of("c0")));
     sim.run_ms(15_000);
     sim.network.cut.clear();
     sim.run_ms(3000);
-    sim.players[0].command(Order::Count.with(0, 0));
+    sim.players[0].command(Order::Count.with(1, 0));
     sim.run_ms(200);
     let player = &sim.players[0];
     assert_eq!(
         (player.pawn_changes, player.record().calls, player.client.view().replicas().len(), sim.pawn_count()),
-        (0, 1, 7, 1)
+        (0, 2, 7, 1)
     );
 }

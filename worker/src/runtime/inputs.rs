@@ -88,25 +88,29 @@ impl Inputs {
             w.put(&InputFrame { tick: tick.wire(), payload });
         }
         w.put(&self.current()).prefixed::<u16>(|w| {
-            w.put(&self.current_tick).put(&self.newest).put(&self.settled);
+            w.put(&self.newest).put(&self.settled);
         });
     }
 
     pub fn load(bytes: &[u8], last_tick: Tick) -> Result<Self, DecodeError> {
         let mut r = Reader::new(bytes);
-        r.get::<u32>()?;
+        // 0 stands for an entity that has had no input, whatever the tick.
+        let current_tick =
+            Some(r.get()?).filter(|tick| *tick != 0).map_or(Tick(0), |tick| Tick::widen(tick, last_tick));
         let pending: List<InputFrame, u16> = r.get()?;
         let current = r.get::<Option<&[u8]>>()?.map(Payload::from);
-        let mut own = Reader::new(r.get()?);
+        let own = r.trailing::<&[u8]>()?;
+        let [newest, settled]: [u64; 2] =
+            own.map_or(Ok([current_tick.0, u64::MAX]), |own| Reader::new(own).get())?;
         Ok(Self {
             pending: pending
                 .iter()
                 .map(|frame| (Tick::widen(frame.tick, last_tick), frame.payload.into()))
                 .collect(),
             current,
-            current_tick: own.get()?,
-            newest: own.get()?,
-            settled: own.get()?,
+            current_tick,
+            newest: Tick(newest),
+            settled,
             least_lead: None,
         })
     }
@@ -115,6 +119,20 @@ impl Inputs {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn saved_inputs_load_with_or_without_their_trailing_sections() {
+        let (mut inputs, mut saved) = (Inputs::default(), Vec::new());
+        [9, 11].into_iter().for_each(|tick| inputs.offer(Tick(tick), &[tick as u8], Tick(10)));
+        Writer::append(&mut saved, |w| inputs.save(w)).unwrap();
+        let with_events = [&saved[..], &[0; 5]].concat();
+        for bytes in [&saved[..saved.len() - 18], &saved, &with_events] {
+            let mut loaded = Inputs::load(bytes, Tick(10)).unwrap();
+            assert_eq!((loaded.current(), loaded.current_tick()), (Some(&[9][..]), Tick(9)));
+            loaded.advance(Tick(11), 0);
+            assert_eq!(loaded.current(), Some(&[11][..]));
+        }
+    }
 
     #[test]
     fn a_missing_input_repeats_the_one_before_and_is_missed_once() {

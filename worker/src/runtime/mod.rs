@@ -195,8 +195,7 @@ impl Worker {
         let parted = self
             .empty_since
             .is_some_and(|since| self.departed.is_empty() || now.mono >= since + PARTING_TIME);
-        parted
-            || self.stop_by.is_some_and(|deadline| now.mono >= deadline || self.topology.is_shutting_down())
+        parted || self.stop_by.is_some_and(|deadline| now.mono >= deadline)
     }
 
     /// Says goodbye to the peers and the ledger.

@@ -116,7 +116,7 @@ impl Players {
 impl Entity {
     pub(super) fn directory_entry(&self) -> Option<Pawn> {
         let generation = self.session.as_ref()?.generation;
-        Some(Pawn { client_id: self.body.owner, generation, epoch: self.body.epoch })
+        Some(Pawn { client_id: self.body.owner, generation, tick: self.last_tick.0 })
     }
 }
 
@@ -187,7 +187,10 @@ impl Worker {
         };
         let session = entity.session.as_mut().expect("a pawn has a session");
         // At the same generation a claim is a repeat, which must not undo a disconnect that came after it.
-        if generation < session.generation || generation == session.generation && session.gateway != gateway {
+        let is_old =
+            generation < session.generation || generation == session.generation && session.gateway != gateway;
+        // A pawn that is about to go is not handed out. The gateway asks again.
+        if is_old || entity.despawned {
             return self.metrics.stale.inc();
         }
         if generation > session.generation {

@@ -77,7 +77,7 @@ impl<'a, P: Prefab> Context<'a, P> {
         self.entity_mut().body.transform.scale = scale;
     }
 
-    /// Removes the entity at the end of the tick.
+    /// Removes the entity at the end of the tick. If it is a pawn, its player joins again and gets a new one.
     pub fn despawn(&mut self) {
         self.entity_mut().despawned = true;
     }

@@ -24,8 +24,8 @@ fn held(generation: u64) -> Vec<HeldSession> {
     vec![HeldSession { identity: ADA.into(), client_id: 1001, generation }]
 }
 
-fn pawn(epoch: u32) -> Vec<Pawn> {
-    vec![Pawn { client_id: 1001, generation: 1, epoch }]
+fn pawn(tick: u64) -> Vec<Pawn> {
+    vec![Pawn { client_id: 1001, generation: 1, tick }]
 }
 
 /// Ada is client 1001, at generation 1, on g1.
