@@ -219,7 +219,7 @@ impl Pool {
         let unplaced = roster.owners.iter().all(|owner| *owner == Owner::Nobody);
         let ready = roster.members.iter().filter(|member| member.is_spare()).count();
         // Containers that have had an owner have players waiting.
-        let never_placed = pass.rows().all(|row| !row.seeded);
+        let never_placed = pass.rows().all(|row| row.epoch == 0);
         if !(unplaced && never_placed && (1..self.wanted().min(pass.containers.len())).contains(&ready)) {
             self.gathering_since = None;
             return false;

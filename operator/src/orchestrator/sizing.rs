@@ -29,6 +29,7 @@ pub(super) struct Sizing {
     /// `None` before the first step.
     workers: Option<usize>,
     pub reason: String,
+    autoscaled: bool,
     /// Why containers are moving between the workers that the pool has.
     pub rebalance_reason: String,
     pub signal: Signal,
@@ -80,7 +81,10 @@ impl Sizing {
         } else if workers != present {
             self.workers = Some(present);
             self.resize(pass, workers, reason);
+        } else if self.autoscaled != spec.autoscaling.is_some() {
+            self.reason = reason;
         }
+        self.autoscaled = spec.autoscaling.is_some();
     }
 
     /// Takes on the number of workers that a person's moves have left an autoscaled pool with.

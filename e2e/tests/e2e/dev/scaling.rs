@@ -108,16 +108,15 @@ fn a_crowd_splits_a_worker_and_its_leaving_merges_them() {
 
 #[test]
 fn an_indivisible_container_gets_a_warning_and_no_workers() {
-    let pool = json!({"warm": 1, "autoscaling": {"minWorkers": 2}});
-    let dev = Dev::start(&row(2), pool, |command| {
-        _ = command.envs([("ARENA_NPCS", "28"), ("ARENA_ENTITY_COST_US", "500")])
-    });
-    dev.process.wait_for("IndivisibleContainer: the container cell-");
-    let status = dev.settled(2, 1);
-    assert!(
-        status.pools[0].workers == 2
-            && status.leases.iter().all(|lease| lease.epoch == status.leases[0].epoch)
-    );
+    // There is a second container for a split to move, but it is too far away for anyone to reach.
+    let mut world = row(2);
+    (world.containers[1].center[0], world.containers[1].spawn) = (10_000.0, false);
+    let pool = json!({"warm": 1, "autoscaling": {}});
+    let dev = Dev::start(&world, pool, |command| _ = command.env("ARENA_ENTITY_COST_US", "500"));
+    let bots = dev.bots(28);
+    dev.process.wait_for("IndivisibleContainer: the container cell-0-0");
+    assert_eq!(dev.settled(1, 1).pools[0].workers, 1);
+    bots.finish_unharmed();
     assert!(!dev.process.stdout().contains("ScaledOut"));
 }
 

@@ -21,6 +21,7 @@ fn resources_are_edited_broken_and_deleted_during_play() {
     a_users_lease_and_pool_come_and_go(&release);
     the_standby_takes_over(&release);
     the_world_is_deleted_and_applied_again(&release);
+    the_last_pool_is_deleted_and_applied_again(&release);
 
     release.holds_entities(60);
     bots.finish_unharmed();
@@ -177,4 +178,16 @@ fn the_world_is_deleted_and_applied_again(release: &Release) {
     release.apply(&resource("World", "station", spec).to_string());
     release.condition("nw/station", "Ready", "Live");
     assert_eq!(release.shaped(2, 0).leases, before.leases);
+}
+
+/// Its workers serve on through their grace period, so a pool that comes in that time loses nothing.
+fn the_last_pool_is_deleted_and_applied_again(release: &Release) {
+    release.kubectl(&["delete", "wp", "--all"]).succeeds();
+    until(
+        "the workers to drain",
+        || release.status(),
+        |status| status.workers.iter().all(|worker| worker.state == WorkerState::Draining),
+    );
+    release.apply(&resource("WorkerPool", "next", json!({})).to_string());
+    assert!(owner(&release.shaped(1, 0), "cell-0-0").starts_with("next-"));
 }
