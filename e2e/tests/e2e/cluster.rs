@@ -2,6 +2,6 @@
 
 mod install;
 mod neighbours;
-mod upgrade;
 mod operator;
 mod rendering;
+mod upgrade;
