@@ -127,7 +127,7 @@ operator:
 
 # The bundled Postgres: one pod, without replication or backups.
 postgres:
-  image: docker.io/library/postgres:17
+  image: postgres:17
   persistence:
     enabled: true
     size: 8Gi
