@@ -37,6 +37,11 @@ fn assert_nobody_noticed(sim: &mut Sim, longest_silence_ms: u128) {
 #[test]
 fn a_container_of_a_thousand_entities_moves_unnoticed() {
     let mut sim = playing(Setup { warm: 1, ..Setup::default() }.with_walkers(1000));
+    assert_eq!(
+        sim.metric("nebula_worker_links"),
+        2 + 3 * 2,
+        "the gateway's two, and both ends of the workers' three"
+    );
     let (target, epoch) = (spare(&sim), sim.rows().leases["c0"].epoch);
     sim.ledger().move_container("c0", &target).unwrap();
     let took = sim.until("the move", |sim| sim.owner_of("c0") == target);

@@ -10,6 +10,8 @@ use super::Worker;
 
 /// The least time that a lease spends assigning, in which gateways link to its target and subscribe.
 const WARM_UP_TICKS: i64 = 6;
+/// In a larger pool, a spare dials the others when it is chosen.
+const MAX_SPARE_LINKS: usize = 32;
 
 /// A lease row that asks something of this worker.
 struct Duty {
@@ -75,7 +77,7 @@ impl Worker {
         }
     }
 
-    /// Keeps links to the workers that an entity here could be handed to.
+    /// Keeps links to the workers that an entity here could be handed to or, on a spare, could come from.
     pub(super) fn link_to_neighbours(&mut self, now: Now) {
         let Some(world) = self.topology.world() else { return };
         let around = |container: &u16| {
@@ -87,7 +89,11 @@ impl Worker {
             .iter()
             .flat_map(around)
             .flat_map(|container| self.topology.holder(container).workers());
-        let workers: BTreeSet<u16> = holders.chain(self.courier.awaited()).collect();
+        let is_spare = self.leases.mine.is_empty() && !self.is_draining();
+        let pool =
+            self.topology.mirror().workers.values().filter(|row| is_spare && row.pool == self.config.pool);
+        let relieved = pool.map(|row| row.index).take(MAX_SPARE_LINKS);
+        let workers: BTreeSet<u16> = holders.chain(relieved).chain(self.courier.awaited()).collect();
         for worker in workers {
             if worker != self.links.me.index {
                 self.links.want(now, worker, &self.topology);
