@@ -319,7 +319,12 @@ impl Sim {
     }
 
     pub fn start_gateway(&mut self, id: &str) {
-        let (host, registry) = (host(Kind::Gateway, self.nodes.len()), Registry::new());
+        let gateway = self.new_gateway(id, host(Kind::Gateway, self.nodes.len()));
+        self.nodes.push(gateway);
+    }
+
+    fn new_gateway(&mut self, id: &str, host: IpAddr) -> Node {
+        let registry = Registry::new();
         let config = nebula_gateway::Config {
             id: id.into(),
             probe: Some(SocketAddr::new(host, 9100)),
@@ -329,7 +334,7 @@ impl Sim {
             options: self.setup.gateway.clone(),
         };
         let gateway = Gateway::new(config, &registry, self.now);
-        self.nodes.push(Node::new(id, host, Process::Gateway(Box::new(gateway)), registry));
+        Node::new(id, host, Process::Gateway(Box::new(gateway)), registry)
     }
 
     pub fn start_puppet(&mut self, role: Role, id: &str) {
@@ -359,6 +364,12 @@ impl Sim {
             phase: Phase::Running,
             problem: None,
         });
+    }
+
+    /// Starts a gateway that has exited again, at the same address.
+    pub fn restart_gateway(&mut self, id: &str) {
+        let number = self.number_of(id);
+        self.nodes[number] = self.new_gateway(id, self.nodes[number].host);
     }
 
     /// Adds a player that knows every gateway, and returns its number.

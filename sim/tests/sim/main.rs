@@ -2,6 +2,7 @@
 
 mod admission;
 mod handover;
+
 mod interest;
 mod leases;
 mod replication;
@@ -10,3 +11,4 @@ mod stand_in_gateway;
 mod stand_in_workers;
 mod strain;
 mod support;
+mod upheaval;
