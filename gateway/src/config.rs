@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use clap::Parser;
+use clap::builder::BoolishValueParser;
 use nebula_auth::Keyring;
 use nebula_auth::oidc::OidcConfig;
 
@@ -23,7 +24,7 @@ pub struct Config {
 #[command(about = None, long_about = None)]
 pub struct Options {
     /// Refuse clients that do not encrypt
-    #[arg(long, env = "NEBULA_REQUIRE_ENCRYPTION")]
+    #[arg(long, env = "NEBULA_REQUIRE_ENCRYPTION", value_parser = BoolishValueParser::new())]
     pub require_encryption: bool,
 
     /// Refuse clients whose game content has another version. 0 accepts any
@@ -57,7 +58,7 @@ pub struct Options {
     pub forward_claims: Vec<String>,
 
     /// Refuse players who have no ID token
-    #[arg(long, env = "NEBULA_NO_ANONYMOUS", requires_if("true", "oidc_issuer"))]
+    #[arg(long, env = "NEBULA_NO_ANONYMOUS", value_parser = BoolishValueParser::new())]
     pub no_anonymous: bool,
 
     /// How far a player sees
@@ -65,7 +66,7 @@ pub struct Options {
     pub interest_radius: u16,
 
     /// Send every movement, rather than fewer the further away it is
-    #[arg(long, env = "NEBULA_NO_RATE_TIERS")]
+    #[arg(long, env = "NEBULA_NO_RATE_TIERS", value_parser = BoolishValueParser::new())]
     pub no_rate_tiers: bool,
 
     /// The most that one client is sent. Beyond it, the nearest and stalest movements go first

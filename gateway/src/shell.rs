@@ -157,6 +157,10 @@ pub fn run(args: Args) -> Result<()> {
 fn check(options: &Options) -> Result<()> {
     options.oidc().map_or(Ok(()), |oidc| oidc.validate())?;
     ensure!(
+        !options.no_anonymous || options.oidc_issuer.is_some(),
+        "--no-anonymous needs --oidc-issuer, or nobody could join"
+    );
+    ensure!(
         options.forward_claims.len() <= Claims::MAX,
         "--forward-claims takes at most {} claims",
         Claims::MAX

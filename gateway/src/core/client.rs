@@ -66,8 +66,8 @@ pub struct Seen {
     pub divisor: u8,
     pub view_seq: u16,
     pub distance: f32,
-    /// The evaluations in a row at which it has been too far.
-    pub strikes: u8,
+    /// While it is too far away: the tick from which it is removed.
+    pub leaves_at: Option<Tick>,
     /// It changed while the client was behind, so it is to be sent whole.
     pub stale: bool,
 }

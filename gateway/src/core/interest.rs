@@ -10,9 +10,9 @@ use super::Gateway;
 use super::client::{Client, ClientSlot, ReplicaSlot, Seen};
 use super::replica::{Replica, Replicas};
 
-/// An entity leaves once it has been this far outside its radius at this many evaluations in a row: a second.
+/// An entity leaves once it has been this far outside its radius for this long.
 pub const EXIT_MARGIN: f64 = 16.0;
-const EXIT_STRIKES: u8 = 5;
+const EXIT_TICKS: u64 = 60;
 const MAX_HINT_DISTANCE: f64 = 60.0;
 const NEAR: f32 = 30.0;
 const MIDDLE: f32 = 80.0;
@@ -119,19 +119,19 @@ impl Gateway {
     pub(super) fn evaluate(&mut self, slot: ClientSlot) {
         let mut view = std::mem::take(&mut self.clients[slot].view);
         let (mut entering, mut leaving) = (std::mem::take(&mut self.fanout.candidates), Vec::new());
-        let viewer = self.viewer(slot);
+        let (viewer, present) = (self.viewer(slot), self.clock.tick());
         let session = &viewer.client.session;
         for (&replica_slot, seen) in &mut view {
             let replica = &self.replicas[replica_slot];
-            (seen.distance, seen.strikes) = match viewer.judge(replica) {
-                Standing::Inside(distance) | Standing::Margin(distance) => (distance, 0),
-                Standing::Outside(distance) => (distance, seen.strikes + 1),
-                Standing::Forbidden => (f32::INFINITY, EXIT_STRIKES),
+            (seen.distance, seen.leaves_at) = match viewer.judge(replica) {
+                Standing::Inside(distance) | Standing::Margin(distance) => (distance, None),
+                Standing::Outside(distance) => (distance, seen.leaves_at.or(Some(present + EXIT_TICKS))),
+                Standing::Forbidden => (f32::INFINITY, Some(present)),
             };
-            if seen.strikes >= EXIT_STRIKES {
+            if seen.leaves_at.is_some_and(|at| present >= at) {
                 leaving.push(replica_slot);
             }
-            seen.retier(self.divisor_for(session.client_id, replica, seen.distance), self.clock.tick());
+            seen.retier(self.divisor_for(session.client_id, replica, seen.distance), present);
         }
 
         let mut consider = |replica_slot: ReplicaSlot| {
@@ -219,7 +219,9 @@ impl Gateway {
         let client = &mut self.clients[slot];
         let view_seq = client.past_views.remove(&replica.net_id).unwrap_or(0).wrapping_add(1).max(1);
         let due = if divisor == 0 { Tick(u64::MAX) } else { replica.tick.unwrap_or_default() + 1 };
-        client.view.insert(replica_slot, Seen { due, divisor, view_seq, distance, strikes: 0, stale: false });
+        client
+            .view
+            .insert(replica_slot, Seen { due, divisor, view_seq, distance, leaves_at: None, stale: false });
         client.far.swap_remove(&replica.net_id);
         self.replicas[replica_slot].observers.push(slot);
         self.note_driving(slot, replica_slot);

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use nebula_wire::glam::DVec3;
 use nebula_wire::{
     Audience, AudienceSet, AudienceSets, Blob32, ChunkFlags, ContainerRef, DecodeError, EncodeError,
-    EntitySpawn, Fields, Grid, InterestFlags, List, MapEntry, MapOp, MapSection, Message, SyncChunk,
+    EntitySpawn, Fields, Grid, InterestFlags, List, MapEntry, MapOp, MapSection, Message, RawMap, SyncChunk,
     SyncChunks, Tick, Transform,
 };
 use nebula_world::{Frame, World};
@@ -66,7 +66,7 @@ pub struct Replica {
     pub keyframes: BTreeMap<u8, (ChunkFlags, Vec<u8>)>,
     pub audiences: Vec<AudienceSet>,
     pub audience_generation: u32,
-    pub maps: BTreeMap<u8, BTreeMap<Vec<u8>, Vec<u8>>>,
+    pub maps: BTreeMap<u8, RawMap>,
 }
 
 /// Buffers for the blobs of a spawn.
@@ -128,18 +128,7 @@ impl Replica {
     }
 
     pub fn apply_maps(&mut self, section: &MapSection<'_>) {
-        for entry in section.iter() {
-            let map = self.maps.entry(entry.map_index).or_default();
-            if entry.clear {
-                map.clear();
-            }
-            for op in entry.ops.iter() {
-                match op.value {
-                    Some(value) => map.insert(op.key.to_vec(), value.to_vec()),
-                    None => map.remove(op.key),
-                };
-            }
-        }
+        section.iter().for_each(|entry| entry.apply(self.maps.entry(entry.map_index).or_default()));
     }
 
     /// Takes all that a spawn says, apart from the pose and the owning worker.

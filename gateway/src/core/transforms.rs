@@ -97,6 +97,13 @@ impl Gateway {
         self.replicas.place(slot, world);
         self.respawn_at_wrap(slot, tick);
 
+        if fields.has(Fields::TELEPORT)
+            && let Some(&owner) = self.clients.by_id.get(&self.replicas[slot].owner_client_id)
+        {
+            self.clients[owner].evaluate_now = true;
+            self.subscriptions.hurry();
+        }
+
         let latest = &mut self.replicas.latest[slot as usize];
         if is_reliable {
             latest.withdraw();

@@ -91,18 +91,7 @@ impl Replica {
     }
 
     pub(crate) fn apply_maps(&mut self, section: &MapSection) {
-        for entry in section.iter() {
-            let map = self.maps.entry(entry.map_index).or_default();
-            if entry.clear {
-                map.clear();
-            }
-            for op in entry.ops.iter() {
-                match op.value {
-                    Some(value) => map.insert(op.key.to_vec(), value.to_vec()),
-                    None => map.remove(op.key),
-                };
-            }
-        }
+        section.iter().for_each(|entry| entry.apply(self.maps.entry(entry.map_index).or_default()));
     }
 
     pub(crate) fn has_chunk_after(&self, behavior_index: u8, tick: u32) -> bool {

@@ -1,6 +1,7 @@
 //! Entities' lifecycle, variables, sync state, maps and calls.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use glam::{Quat, Vec3};
 use half::f16;
@@ -313,20 +314,37 @@ pub struct MapEntry<'a> {
     pub ops: List<'a, MapOp<'a>, u32>,
 }
 
-const MAP_VERSION: u8 = 1;
+/// A map whose keys and values are still in their wire form, as a peer without the game's types holds it.
+pub type RawMap = BTreeMap<Vec<u8>, Vec<u8>>;
+
+impl MapEntry<'_> {
+    pub const VERSION: u8 = 1;
+
+    pub fn apply(&self, map: &mut RawMap) {
+        if self.clear {
+            map.clear();
+        }
+        for op in self.ops.iter() {
+            match op.value {
+                Some(value) => map.insert(op.key.to_vec(), value.to_vec()),
+                None => map.remove(op.key),
+            };
+        }
+    }
+}
 
 impl<'a> Wire<'a> for MapEntry<'a> {
     fn read(r: &mut Reader<'a>) -> Result<Self, DecodeError> {
         let map_index = r.get()?;
         let mut body = Reader::new(r.get::<Blob32>()?.0);
-        if body.get::<u8>()? != MAP_VERSION {
+        if body.get::<u8>()? != Self::VERSION {
             return Err(DecodeError::Invalid("map version"));
         }
         Ok(Self { map_index, clear: body.get::<u8>()? & 1 != 0, ops: body.get()? })
     }
     fn write(&self, w: &mut Writer<'_>) {
         w.put(&self.map_index).prefixed::<i32>(|w| {
-            w.put(&MAP_VERSION).put(&self.clear).put(&self.ops);
+            w.put(&Self::VERSION).put(&self.clear).put(&self.ops);
         });
     }
 }

@@ -5,8 +5,8 @@ use nebula_peers::Links;
 use nebula_transport::Delivery;
 use nebula_wire::{
     Audience, AudienceSet, AudienceSets, Blob32, ChunkFlags, ContainerRef, DecodeError, EncodeError,
-    EntityMaps, EntitySync, EntityVars, MapSection, Message, SyncAudience, SyncChunk, SyncChunks, Tick,
-    Writer,
+    EntityMaps, EntitySync, EntityVars, MapEntry, MapSection, Message, SyncAudience, SyncChunk, SyncChunks,
+    Tick, Writer,
 };
 
 use super::Entity;
@@ -194,14 +194,13 @@ fn pack_maps<'b>(
     include: impl Fn(&dyn MapField) -> bool,
     write: impl Fn(&mut dyn MapField, &mut Writer<'_>),
 ) -> Result<&'b [u8], EncodeError> {
-    const BODY_VERSION: u8 = 1;
     let mut count = 0;
     scratch.clear();
     scratch.push(0);
     Writer::append(scratch, |w| {
         for_each_map(state, |index, map| {
             if include(map) {
-                w.put(&index).prefixed::<i32>(|w| write(map, w.put(&BODY_VERSION)));
+                w.put(&index).prefixed::<i32>(|w| write(map, w.put(&MapEntry::VERSION)));
                 count += 1;
             }
         });

@@ -160,7 +160,9 @@ impl Worker {
             entity.inputs = Some(Box::new(Inputs::load(transfer.pending_inputs, continuity.last_tick)?));
         }
         if let Some(fields) = &mut entity.fields {
-            fields.audience_generation = spawn.audience_generation;
+            // An audience may change before it is first published here, and a gateway must not use the old one.
+            fields.audience_generation =
+                spawn.audience_generation + u32::from(spawn.audience_generation != 0);
         }
 
         self.topology.learn_holder(container, self.links.me.index, continuity.lease_epoch);

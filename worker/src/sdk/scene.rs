@@ -22,7 +22,7 @@ impl Wire<'_> for EntityId {
     }
 }
 
-/// The world around the running code. Every entity within 4 m is in it, and usually many more.
+/// The world around the running code. Every entity within about 4 m is in it, and usually many more.
 pub struct Scene<'a> {
     pub(crate) entities: &'a mut Entities,
     pub(crate) world: &'a World,
