@@ -146,6 +146,8 @@ impl Release {
             "name": "bots",
             "image": image(),
             "imagePullPolicy": "IfNotPresent",
+            // Without a request, a busy machine can starve the bots until their links time out.
+            "resources": {"requests": {"cpu": "100m"}},
             "args": ["bots", "--gateway=mesh-gateway:7000", "--count", count.to_string(), "--pin", pin, "--json"],
             "securityContext": {
                 "allowPrivilegeEscalation": false,
