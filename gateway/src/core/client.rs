@@ -93,7 +93,7 @@ pub struct Client {
     /// A digest of the regions that `rows` was worked out for.
     pub rows_for: u64,
     pub evaluate_now: bool,
-    /// Too much is unacknowledged to add what can be caught up on later.
+    /// It is over its budget, or has too much unacknowledged, to be sent what can be caught up on later.
     pub behind: bool,
     pub has_stale: bool,
     /// What is left of its byte budget.

@@ -125,8 +125,9 @@ impl Gateway {
             let (backlog, is_silent) =
                 (self.out.endpoint.unacked_bytes(client.peer), self.is_silent(now, slot));
             let client = &mut self.clients[slot];
-            client.allowance = client.allowance.saturating_add(refill).min(burst);
-            client.behind = is_silent || backlog > 2 * BACKLOG_BYTES;
+            // Reliable messages are never refused, so they can overdraw it.
+            client.allowance = client.allowance.saturating_add(refill).clamp(-burst, burst);
+            client.behind = is_silent || backlog > 2 * BACKLOG_BYTES || client.allowance < 0;
             let is_their_turn = (slot as u64).wrapping_sub(first_tick).wrapping_add(EVALUATION_TICKS << 40)
                 % EVALUATION_TICKS
                 < ticks;
@@ -142,7 +143,8 @@ impl Gateway {
                 spawns -= self.catch_up(slot, BACKLOG_BYTES - backlog, spawns);
                 self.fanout.turn = slot + 1;
             }
-            self.send_state(slot);
+            // Movement keeps half of the budget, whatever reliable messages have taken.
+            self.send_state(slot, self.clients[slot].allowance.max(refill.min(burst) / 2));
         }
         self.metrics.updates.inc_by(std::mem::take(&mut self.fanout.unreported_updates));
     }
@@ -182,7 +184,7 @@ impl Gateway {
         sent
     }
 
-    fn send_state(&mut self, slot: ClientSlot) {
+    fn send_state(&mut self, slot: ClientSlot, mut allowance: i64) {
         let (client, latest, fanout) = (&mut self.clients[slot], &self.replicas.latest, &mut self.fanout);
         let newest = |replica: &ReplicaSlot| &latest[*replica as usize];
         let mut bytes = 0;
@@ -193,7 +195,7 @@ impl Gateway {
                 bytes += newest(replica).bytes().len();
             }
         }
-        if bytes as i64 > client.allowance {
+        if bytes as i64 > allowance {
             let entry = |place: &usize| client.view.get_index(*place).expect("it was just selected");
             // Waiting raises an entity's claim, so the distant are delayed and never starved.
             let urgency = |place: &usize| {
@@ -201,11 +203,10 @@ impl Gateway {
                 (1 + (newest(replica).tick - seen.due).min(3600)) as f32 / (seen.distance + 1.0)
             };
             fanout.selected.sort_unstable_by(|a, b| urgency(b).total_cmp(&urgency(a)));
-            let mut left = client.allowance;
             let fitting =
                 fanout.selected.iter().map(|place| newest(entry(place).0).bytes().len()).take_while(|len| {
-                    left -= *len as i64;
-                    left >= 0
+                    allowance -= *len as i64;
+                    allowance >= 0
                 });
             let fitting = fitting.count();
             self.metrics.deferred_updates.inc_by((fanout.selected.len() - fitting) as u64);

@@ -108,7 +108,7 @@ impl Gateway {
             Message::WorkerMessage(ref own) => match MeshMessage::parse(own)? {
                 Some(MeshMessage::TickEnd(tick)) => self.fanout.on_tick_end(now, worker, tick),
                 Some(MeshMessage::View(view)) => self.on_view(worker, view),
-                Some(MeshMessage::NotAdmitted(answer)) => self.on_not_admitted(now, answer),
+                Some(MeshMessage::NotAdmitted(answer)) => self.on_not_admitted(now, worker, answer),
                 Some(MeshMessage::InputCopies(copies)) => {
                     if let Some(slot) = self
                         .replicas
@@ -223,9 +223,17 @@ impl Gateway {
     ) -> Result<(), DecodeError> {
         let before = self.private_access(slot);
         self.replicas[slot].absorb(spawn)?;
-        let had_observers = self.replicas[slot].observers.len();
+        let replica = &mut self.replicas[slot];
+        let had_observers = replica.observers.len();
+        // It may have moved and stopped while the link was down, and then no entry will say so.
+        let missed_entries =
+            replica.transit.is_some_and(|transit| transit.link_lost) && spawn.epoch == replica.epoch;
+        let last_heard = replica.tick.take_if(|_| missed_entries);
         self.take_ownership(slot, worker, spawn);
         self.relay_spawn(slot, had_observers);
+        if missed_entries {
+            self.relay_whole_pose(slot, last_heard.map_or(self.clock.tick(), |tick| tick + 1));
+        }
         self.relay_access_changes(slot, &before, false);
         Ok(())
     }

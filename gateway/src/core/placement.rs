@@ -23,6 +23,8 @@ pub struct Placing {
     pub worker: Option<u16>,
     /// The claim is yet to be sent, as the worker's link is not up.
     unsent: bool,
+    /// It is in that worker's line. The ledger does not know, and might name another, which would make a second pawn.
+    in_line: bool,
     retry_at: Instant,
 }
 
@@ -51,6 +53,7 @@ impl Gateway {
             container: None,
             worker: None,
             unsent: false,
+            in_line: false,
             retry_at: now.mono + RECOVERY_PAUSE,
         });
         self.set_status(slot, JoinState::STARTING, reason, 0);
@@ -63,10 +66,21 @@ impl Gateway {
         for slot in self.clients.slots() {
             let placing = self.clients.get(slot).and_then(|client| client.session.placing.as_ref());
             match placing {
-                Some(placing) if now.mono >= placing.retry_at => self.locate(now, slot),
+                Some(placing) if now.mono >= placing.retry_at => self.ask_again(now, slot),
                 Some(placing) if placing.unsent => self.claim_pawn(now, slot),
                 _ => {}
             }
+        }
+    }
+
+    fn ask_again(&mut self, now: Now, slot: ClientSlot) {
+        let Some(placing) = &mut self.clients[slot].session.placing else { return };
+        placing.in_line &= placing.worker.is_some_and(|worker| self.topology.worker(worker).is_some());
+        if placing.in_line {
+            placing.retry_at = now.mono + RETRY_IN_LINE;
+            self.claim_pawn(now, slot);
+        } else {
+            self.locate(now, slot);
         }
     }
 
@@ -104,7 +118,8 @@ impl Gateway {
 
     pub(super) fn on_located(&mut self, now: Now, client_id: u64, generation: u64, worker: &str) {
         let Some(slot) = self.clients.holding(client_id, generation) else { return };
-        if let Some(placing) = &mut self.clients[slot].session.placing {
+        if let Some(placing) = self.clients[slot].session.placing.as_mut().filter(|placing| !placing.in_line)
+        {
             placing.worker = self.topology.index_of(worker);
             self.claim_pawn(now, slot);
         }
@@ -130,11 +145,12 @@ impl Gateway {
         self.links.send(Peer::Worker(*worker), &Message::SpawnPlayer(claim));
     }
 
-    pub(super) fn on_not_admitted(&mut self, now: Now, answer: NotAdmitted) {
+    pub(super) fn on_not_admitted(&mut self, now: Now, worker: u16, answer: NotAdmitted) {
         let Some(slot) = self.clients.holding(answer.client_id, answer.generation) else { return };
         let Some(placing) = &mut self.clients[slot].session.placing else { return };
         if answer.held {
-            placing.retry_at = now.mono + RETRY_IN_LINE;
+            (placing.worker, placing.in_line, placing.retry_at) =
+                (Some(worker), true, now.mono + RETRY_IN_LINE);
             return self.set_status(
                 slot,
                 JoinState::STARTING,

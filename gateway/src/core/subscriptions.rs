@@ -17,6 +17,7 @@ const HURRIED_INTERVAL: Duration = Duration::from_millis(15);
 /// Regions are subscribed this far beyond where a client could hold an entity, so that it arrives in time.
 const SUBSCRIBE_MARGIN: f64 = 32.0;
 const LINGER: Duration = Duration::from_secs(3);
+const SEARCH_TIME: Duration = Duration::from_secs(2);
 const AUDIT_INTERVAL: Duration = Duration::from_secs(30);
 /// An entity can be this far outside its worker's containers: the ghost band and the handover's hysteresis.
 const STRAY_METRES: f64 = 4.35;
@@ -51,12 +52,14 @@ pub struct Subscriptions {
     /// The regions to ask each worker for.
     by_worker: BTreeMap<u16, BTreeSet<u64>>,
     routes_are_stale: bool,
+    /// Pinned entities that have no replica, and until when every worker is asked for each.
+    sought: BTreeMap<u64, Instant>,
     sent: BTreeMap<u16, Sent>,
 }
 
 impl Subscriptions {
     pub fn new(now: Now) -> Self {
-        let (foci, regions, by_worker, sent) = Default::default();
+        let (foci, regions, by_worker, sought, sent) = Default::default();
         Self {
             last_update: now.mono,
             hurried: false,
@@ -64,6 +67,7 @@ impl Subscriptions {
             regions,
             by_worker,
             routes_are_stale: false,
+            sought,
             sent,
         }
     }
@@ -181,6 +185,13 @@ impl Gateway {
             held.count(focus, reach, false, topology);
         }
 
+        let unfound = named.iter().filter(|net_id| self.replicas.slot_of(**net_id).is_none());
+        held.sought = unfound
+            .map(|net_id| (*net_id, held.sought.get(net_id).copied().unwrap_or(now.mono + SEARCH_TIME)))
+            .collect();
+        if held.sought.values().any(|until| now.mono < *until) {
+            needed.extend(topology.mirror().workers.values().map(|row| row.index));
+        }
         // A vehicle can be far from its driver's pawn, and so about to cross to a worker that nothing else needs.
         for replica in
             named.iter().filter_map(|net_id| self.replicas.slot_of(*net_id)).map(|slot| &self.replicas[slot])

@@ -140,10 +140,22 @@ impl Gateway {
         }
     }
 
-    /// Sends the whole pose, to a client that has missed reliable entries.
+    /// Sends the pose that a spawn brought as an entry too, since clients take it from a first spawn only.
+    pub(super) fn relay_whole_pose(&mut self, slot: ReplicaSlot, tick: Tick) {
+        self.replicas[slot].tick = Some(tick);
+        self.replicas.latest[slot as usize].withdraw();
+        self.relay_entry(slot, tick, &self.whole_pose(slot));
+    }
+
+    /// For a client that has missed reliable entries.
     pub(super) fn send_whole_pose(&mut self, observer: ClientSlot, slot: ReplicaSlot) {
+        if let Some(tick) = self.replicas[slot].tick {
+            self.send_reliable_entry(observer, slot, tick, &self.whole_pose(slot));
+        }
+    }
+
+    fn whole_pose(&self, slot: ReplicaSlot) -> Vec<u8> {
         let replica = &self.replicas[slot];
-        let Some(tick) = replica.tick else { return };
         let header = EntryHeader {
             net_id: replica.net_id,
             epoch: replica.epoch,
@@ -152,7 +164,7 @@ impl Gateway {
         };
         let mut entry = Vec::with_capacity(MAX_ENTRY_BYTES);
         StateEntry { header, ext: Ext(0), transform: replica.transform }.encode(&mut entry);
-        self.send_reliable_entry(observer, slot, tick, &entry);
+        entry
     }
 
     fn send_reliable_entry(&mut self, observer: ClientSlot, slot: ReplicaSlot, tick: Tick, entry: &[u8]) {

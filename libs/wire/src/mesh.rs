@@ -151,7 +151,10 @@ impl View {
         self.hidden_groups[usize::from(group / 64)] >> (group % 64) & 1 != 0
     }
 
+    /// # Panics
+    /// For group 0, which players see before they have a pawn, and so a view.
     pub fn set_hidden(&mut self, group: u8, hidden: bool) {
+        assert!(group != 0, "group 0 cannot be hidden: give the prefab another in its RELEVANCE");
         let (word, bit) = (&mut self.hidden_groups[usize::from(group / 64)], 1 << (group % 64));
         *word = if hidden { *word | bit } else { *word & !bit };
     }

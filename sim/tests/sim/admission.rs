@@ -311,3 +311,20 @@ fn a_join_waits_for_the_control_plane_and_is_refused_if_that_stays_away() {
     sim.start_control_plane();
     sim.until("the pawn", |sim| sim.raw[client].pawn().is_some());
 }
+
+#[test]
+fn a_player_held_at_a_respawn_waits_in_one_line_only() {
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+    static IS_CLOSED: AtomicBool = AtomicBool::new(false);
+    let gated =
+        || game(0).on_arrival(|_| if IS_CLOSED.load(Relaxed) { Admission::Hold } else { Admission::Admit });
+    let mut sim = Sim::new(Setup { game: Rc::new(gated), ..Setup::default() });
+    let client = sim.enter_at(at(10.0, 0.0));
+    IS_CLOSED.store(true, Relaxed);
+    sim.order(client, nebula_sim::game::Order::Despawn.with(0, 0));
+    sim.run_ms(12_000);
+    assert_eq!(sim.metric("nebula_worker_waiting_players"), 1);
+    IS_CLOSED.store(false, Relaxed);
+    sim.run_ms(1000);
+    assert_eq!(sim.pawn_count(), 1);
+}

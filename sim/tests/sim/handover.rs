@@ -262,3 +262,19 @@ fn a_panic_in_the_game_costs_only_that_call() {
     assert_eq!(sim.metric("nebula_worker_game_panics_total"), 1);
     sim.assert_rules_held();
 }
+
+#[test]
+fn padded_inputs_cannot_keep_a_pawn_from_crossing() {
+    use nebula_wire::{ClientInput, InputFrame, List, Message};
+    let mut sim = Sim::new(Setup::default());
+    let client = sim.enter_at(at(-10.0, 0.0));
+    for _ in 0..100 {
+        let (frame, mut scratch) =
+            (InputFrame { tick: (sim.tick() + 120).wire(), payload: &[0; 950] }, Vec::new());
+        let frames = List::pack([frame], &mut scratch).unwrap();
+        sim.raw[client].send(Message::ClientInput(ClientInput { client_id: 0, frames }));
+        sim.run_ms(17);
+    }
+    sim.order(client, Order::Teleport.at(at(10.0, 0.0)));
+    assert!(sim.metric("nebula_handovers_total") == 1 && sim.dropped("input_queue_full") > 0);
+}

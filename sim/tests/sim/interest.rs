@@ -260,3 +260,14 @@ fn the_game_hides_groups_pins_entities_and_adds_foci() {
     sim.order(again, Order::HideSpies.with(0, 0));
     assert!(sim.raw[again].holds(spy));
 }
+
+#[test]
+fn a_pinned_entity_is_found_on_a_worker_that_nothing_else_needs() {
+    let (mut sim, client) = wide_world();
+    let distant = sim.spawn(client, Scenery::ID, at(900.0, 0.0), 0);
+    sim.order(client, Order::Pin.with(distant, 0));
+    sim.order(client, Order::Pin.with(12_345, 0));
+    sim.run_ms(15_000);
+    assert!(sim.raw[client].holds(distant));
+    assert_eq!(sim.metric("nebula_gateway_links"), 2, "the search for the other has ended");
+}

@@ -325,3 +325,23 @@ fn a_client_gets_only_its_own_messages_each_in_its_class_with_nothing_reserved_o
         "one was too long for a batch"
     );
 }
+
+#[test]
+fn a_moving_entitys_new_scale_survives_loss() {
+    let mut sim = Sim::new(Setup::default());
+    sim.join(1);
+    sim.players[0].route = vec![at(-30.0, 0.0), at(-10.0, 0.0)];
+    sim.network.client_to_gateway = Conditions::ms(20, 0).lossy(0.3);
+    let scale = Vec3::splat(3.0);
+    sim.players[0].command(Order::Rescale.at(scale.as_dvec3()));
+    sim.until("the scale", |sim| sim.players[0].client.view().pawn().unwrap().transform.scale == scale);
+    sim.network.client_to_gateway = Conditions::default();
+    let watcher = sim.enter("g1", RawClient::hello());
+    sim.run_ms(500);
+    let (pawn, last) = (sim.players[0].pawn(), only!(sim.raw[watcher], WorldState).last().unwrap());
+    assert!(
+        last.entries
+            .iter()
+            .any(|entry| entry.header.net_id == pawn && entry.header.fields.has(nebula_wire::Fields::SCALE))
+    );
+}

@@ -283,3 +283,21 @@ fn a_player_whose_pawn_is_despawned_gets_another_that_can_be_reclaimed() {
     let again = sim.enter("g2", sim.returning(client));
     assert_eq!((sim.raw[again].pawn(), sim.pawn_count()), (sim.raw[client].pawn(), 1));
 }
+
+#[test]
+fn players_who_leave_while_crossing_on_a_lossy_network_leave_no_pawn() {
+    for seed in seeds(3) {
+        let mut sim = crossing_players(seed);
+        sim.network.gateway_to_worker = Conditions::ms(1, 2).lossy(0.05);
+        sim.network.between_workers = Conditions::ms(10, 5).lossy(0.05);
+        for player in 0..sim.players.len() {
+            let handovers = sim.metric("nebula_handovers_total");
+            sim.until("a handover", |sim| sim.metric("nebula_handovers_total") > handovers);
+            sim.players[player].client.leave(sim.now);
+            let pause = sim.next_random() % 20;
+            sim.run_ms(pause);
+        }
+        sim.run_ms(1000);
+        assert_eq!(sim.pawn_count(), 0, "seed {seed}");
+    }
+}

@@ -328,3 +328,20 @@ fn subscriptions_are_full_at_first_after_a_resync_and_for_an_audit() {
     stage.sim.run_ms(31_000);
     assert_eq!(fulls(&stage.sim), 3);
 }
+
+#[test]
+fn a_pose_that_changed_while_the_link_was_down_reaches_the_client() {
+    let mut stage = Stage::new();
+    stage.entry("p1", 5, 0, in_c0(Fields::MOTION), Transform::default()).unwrap();
+    let (gateway, worker) = (stage.sim.host_of("g1"), stage.sim.host_of("p1"));
+    stage.sim.network.partition(gateway, worker);
+    stage.sim.run_ms(8500);
+    stage.sim.network.cut.clear();
+    stage.sim.until("the link", |sim| sim.puppet("p1").is_linked());
+    let got =
+        stage.say("p1", Reliable, Message::EntitySpawn(EntitySpawn { position: Vec3::X, ..spawn(THING, 5) }));
+    let Some(Message::WorldState(batch)) = got.last() else { panic!("{got:?}") };
+    let mut transform = Transform::default();
+    batch.entries.iter().for_each(|entry| entry.apply(&mut transform));
+    assert_eq!(transform.position, Vec3::X);
+}

@@ -158,3 +158,23 @@ fn play_resumes_when_the_gateways_link_to_a_worker_comes_back() {
         (0, 2, 7, 1)
     );
 }
+
+#[test]
+fn state_that_changes_faster_than_the_budget_does_not_freeze_a_client() {
+    let gateway = Options { client_bytes_per_second: 30_000, ..Options::default() };
+    let mut sim = Sim::new(Setup { gateway, ..Setup::default() }.with_walkers(3));
+    sim.join(1);
+    for step in 0..500 {
+        sim.players[0].command(Order::FillScores.with(step, 100));
+        sim.run_ms(17);
+    }
+    let (view, present) = (sim.players[0].client.view(), sim.tick().wire());
+    assert!(
+        view.replicas()
+            .filter(|replica| replica.owner_client_id == 0)
+            .all(|walker| walker.tick.is_some_and(|tick| present - tick < 60))
+    );
+    sim.run_ms(500);
+    let scores = sim.players[0].client.view().pawn().unwrap().map(0).unwrap();
+    assert!(scores.values().all(|value| *value == 499u64.to_le_bytes()));
+}

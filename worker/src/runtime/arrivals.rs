@@ -62,7 +62,7 @@ impl Worker {
             return;
         }
         // Those in line get any room first.
-        self.advance_line(now);
+        self.advance_line(now, 1);
         let place = self.arrivals.len();
         match self.judge(&arrival) {
             Admission::Admit => self.admit(now, arrival),
@@ -78,17 +78,16 @@ impl Worker {
         }
     }
 
-    /// Asks the game about those in line, from the front, until it holds one for lack of room.
-    pub(super) fn advance_line(&mut self, now: Now) {
-        let mut place = 0;
-        while let Some(waiting) = self.arrivals.line.remove(place) {
+    /// Asks the game about those in line, from the front, until it has held `max_held` or one for lack of room.
+    pub(super) fn advance_line(&mut self, now: Now, max_held: usize) {
+        let mut held = Vec::new();
+        while let Some(waiting) = self.arrivals.line.pop_front() {
             match self.judge(&waiting) {
                 Admission::Hold => {
-                    self.arrivals.line.insert(place, waiting);
-                    if self.is_at_capacity() {
-                        return;
+                    held.push(waiting);
+                    if held.len() >= max_held || self.is_at_capacity() {
+                        break;
                     }
-                    place += 1;
                 }
                 Admission::Admit => {
                     let waited = now.mono - self.arrivals.moved_at.replace(now.mono).unwrap_or(now.mono);
@@ -98,6 +97,7 @@ impl Worker {
                 refusal => self.turn_away(&waiting, refusal, 0),
             }
         }
+        held.into_iter().rev().for_each(|waiting| self.arrivals.line.push_front(waiting));
         self.arrivals.moved_at.take_if(|_| self.arrivals.line.is_empty());
     }
 

@@ -9,11 +9,14 @@ pub(crate) type Payload = SmallVec<[u8; 32]>;
 
 /// Inputs further from the present than this are ignored.
 pub(crate) const WINDOW_TICKS: i64 = 128;
+/// What is pending must fit in a transfer, or a client could keep its pawn from being handed over.
+const MAX_PENDING_BYTES: usize = 32 * 1024;
 
 #[derive(Default)]
 pub(crate) struct Inputs {
     /// In order of tick.
     pending: VecDeque<(Tick, Payload)>,
+    pending_bytes: usize,
     current: Option<Payload>,
     /// The tick that `current` was made for.
     current_tick: Tick,
@@ -24,20 +27,25 @@ pub(crate) struct Inputs {
 }
 
 impl Inputs {
-    /// Takes an input for an entity that has run `last_tick`.
-    pub fn offer(&mut self, tick: Tick, payload: &[u8], last_tick: Tick) {
+    /// Takes an input for an entity that has run `last_tick`. Returns false if there is no room for it.
+    pub fn offer(&mut self, tick: Tick, payload: &[u8], last_tick: Tick) -> bool {
         if tick > self.newest {
             self.newest = tick;
             self.least_lead = Some((tick - last_tick).min(self.least_lead.unwrap_or(i64::MAX)));
         }
         if tick > last_tick {
             if let Err(place) = self.pending.binary_search_by_key(&tick, |(tick, _)| *tick) {
+                if self.pending_bytes + payload.len() > MAX_PENDING_BYTES {
+                    return false;
+                }
+                self.pending_bytes += payload.len();
                 self.pending.insert(place, (tick, payload.into()));
             }
         } else if tick > self.current_tick {
             // Too late for its tick, but a better guess for the next than an older input.
             (self.current_tick, self.current) = (tick, Some(payload.into()));
         }
+        true
     }
 
     /// Whether `tick` was run without its input. Answers true once for each such tick.
@@ -51,6 +59,7 @@ impl Inputs {
     /// Makes the input for `tick` current, or keeps the previous one for up to `patience` ticks.
     pub fn advance(&mut self, tick: Tick, patience: i64) {
         while let Some((made_for, payload)) = self.pending.pop_front_if(|(made_for, _)| *made_for <= tick) {
+            self.pending_bytes -= payload.len();
             (self.current_tick, self.current) = (made_for, Some(payload));
         }
         self.settled = self.settled << 1 | u64::from(self.is_fresh(tick));
@@ -103,6 +112,7 @@ impl Inputs {
         let [newest, settled]: [u64; 2] =
             own.map_or(Ok([current_tick.0, u64::MAX]), |own| Reader::new(own).get())?;
         Ok(Self {
+            pending_bytes: pending.iter().map(|frame| frame.payload.len()).sum(),
             pending: pending
                 .iter()
                 .map(|frame| (Tick::widen(frame.tick, last_tick), frame.payload.into()))
@@ -123,7 +133,7 @@ mod tests {
     #[test]
     fn saved_inputs_load_with_or_without_their_trailing_sections() {
         let (mut inputs, mut saved) = (Inputs::default(), Vec::new());
-        [9, 11].into_iter().for_each(|tick| inputs.offer(Tick(tick), &[tick as u8], Tick(10)));
+        [9, 11].into_iter().for_each(|tick| assert!(inputs.offer(Tick(tick), &[tick as u8], Tick(10))));
         Writer::append(&mut saved, |w| inputs.save(w)).unwrap();
         let with_events = [&saved[..], &[0; 5]].concat();
         for bytes in [&saved[..saved.len() - 18], &saved, &with_events] {

@@ -260,7 +260,7 @@ impl Worker {
         self.expire_ghosts();
         self.expire_early_inputs();
         self.expire_sessions(now);
-        self.advance_line(now);
+        self.advance_line(now, usize::MAX);
         self.departed.retain(|_, departure| now.mono < departure.until);
 
         let is_empty = self.leases.count() == 0

@@ -108,6 +108,10 @@ impl Worker {
         let entity = &mut self.entities.owned[index];
         let (body, sent, motion) = (&entity.body, &mut entity.sent, entity.motion);
         let rescaled = body.transform.scale != sent.transform.scale && !motion.fields.has(Fields::SCALE);
+        if rescaled {
+            // A later entry can overtake this one, so from now on they all say it.
+            entity.motion = motion.with_scale();
+        }
         let fields = if entity.teleported || rescaled || sent.container != Some(body.container) {
             sent.settle_at = None;
             Fields::WHOLE_POSE.with(Fields::TELEPORT, std::mem::take(&mut entity.teleported))
@@ -191,7 +195,7 @@ impl Worker {
 
     fn publish_far(&mut self, index: usize, tick: Tick, world: &World) {
         let entity = &mut self.entities.owned[index];
-        let Some(far) = entity.relevance.far else { return };
+        let Some(far) = entity.relevance.far.filter(|_| !entity.despawned) else { return };
         let body = &entity.body;
         let interval = (f32::from(TICK_RATE) / far.updates_per_second).max(1.0) as u64;
         if !tick.0.wrapping_add(body.id).is_multiple_of(interval) {

@@ -105,7 +105,9 @@ impl Worker {
         if matches!(from, Peer::Worker(_)) && inputs.missed(tick, entity.last_tick) {
             self.metrics.input_gap_ticks.inc();
         }
-        inputs.offer(tick, payload, entity.last_tick);
+        if !inputs.offer(tick, payload, entity.last_tick) {
+            self.metrics.input_queue_full.inc();
+        }
     }
 
     fn forward_inputs<'f>(

@@ -75,8 +75,7 @@ impl Motion {
         Self { ext: self.ext.with(Ext::ANGULAR_VELOCITY, true), ..self }
     }
 
-    /// For a scale that changes often. Otherwise each change is sent reliably.
-    pub const fn with_scale(self) -> Self {
+    pub(crate) const fn with_scale(self) -> Self {
         Self { fields: self.fields.with(Fields::SCALE, true), ..self }
     }
 }
