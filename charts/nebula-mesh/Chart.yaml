@@ -4,5 +4,5 @@ description: One seamless multiplayer world on many game servers
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-kubeVersion: ">=1.30.0-0"
+kubeVersion: ">=1.33.0-0"
 keywords: [game, multiplayer, server-meshing, operator]
