@@ -278,3 +278,16 @@ fn padded_inputs_cannot_keep_a_pawn_from_crossing() {
     sim.order(client, Order::Teleport.at(at(10.0, 0.0)));
     assert!(sim.metric("nebula_handovers_total") == 1 && sim.dropped("input_queue_full") > 0);
 }
+
+#[test]
+fn a_seams_approach_time_sets_how_early_ghosts_are_made() {
+    let mut world = Setup::row(3, 100.0);
+    world.containers[1].seam =
+        Some(nebula_world::SeamSpec { between: ["c0".into(), "c2".into()], approach_ms: 2000 });
+    let mut sim = Sim::new(Setup { world, workers: 3, ..Setup::default() });
+    let client = sim.enter_at(at(-100.0, 0.0));
+    sim.spawn(client, Walker::ID, at(-140.0, 0.0), 20);
+    sim.until("the ghost", |sim| sim.workers().any(|worker| worker.ghosts().count() == 1));
+    let x = sim.workers().flat_map(|worker| worker.ghosts()).next().unwrap().position().x;
+    assert!((-94.0..-91.0).contains(&x), "{x}");
+}

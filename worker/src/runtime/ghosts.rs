@@ -14,13 +14,18 @@ use super::entity::Ghost;
 use super::{Worker, fields, snapshot};
 
 const BAND_METRES: f64 = 4.0;
-/// An entity is ghosted wherever its velocity would take it in this time.
-const APPROACH_SECONDS: f64 = 0.5;
+const MIN_APPROACH_MS: u32 = 500;
 const LINGER_TICKS: u64 = 120;
 /// The band is wide enough that looking around on every tick would be wasted.
 const SURVEY_TICKS: u64 = 4;
 /// How long a ghost outlives a change of owner that the new owner does not confirm.
 const UNCONFIRMED_TICKS: u64 = 60;
+
+/// An entity is ghosted wherever its velocity would take it in this time: the longest that any seam asks for.
+pub(super) fn approach_seconds(world: &World) -> f64 {
+    let seams = world.containers().iter().filter_map(|container| container.seam);
+    f64::from(seams.map(|seam| seam.approach_ms).fold(MIN_APPROACH_MS, u32::max)) / 1000.0
+}
 
 /// An owned entity's place in the ghost band.
 #[derive(Default)]
@@ -104,7 +109,7 @@ impl Worker {
 
         let mut wanted: SmallVec<[u16; 4]> =
             self.topology.holder(body.container).incoming.into_iter().collect();
-        let ahead = body.transform.velocity.as_dvec3() * APPROACH_SECONDS;
+        let ahead = body.transform.velocity.as_dvec3() * self.approach_seconds;
         if band.room(position) <= BAND_METRES + ahead.length() {
             let (low, high) = (position.min(position + ahead), position.max(position + ahead));
             world.overlapping(low - BAND_METRES, high + BAND_METRES, |container| {

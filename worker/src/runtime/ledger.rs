@@ -4,7 +4,7 @@ use nebula_api::{FromLedger, HEARTBEAT_INTERVAL, LinkEvent, ToLedger, WorkerHear
 use nebula_peers::Shift;
 use nebula_wire::{Message, Now};
 
-use super::{Entity, Worker};
+use super::{Entity, Worker, ghosts};
 
 impl Worker {
     pub fn handle_ledger(&mut self, now: Now, event: LinkEvent) {
@@ -78,6 +78,7 @@ impl Worker {
     }
 
     fn on_world_changed(&mut self, now: Now) {
+        self.approach_seconds = self.topology.world().map_or(0.0, |world| ghosts::approach_seconds(world));
         self.next_heartbeat = now.mono;
         self.entities.owned.values_mut().for_each(|entity| entity.band.unsettle());
         for bytes in std::mem::take(&mut self.waiting_transfers) {

@@ -69,6 +69,7 @@ pub struct Worker {
     load: load::Load,
 
     topology: Topology,
+    approach_seconds: f64,
     leases: leases::Leases,
     to_ledger: VecDeque<ToLedger>,
     is_registered: bool,
@@ -122,6 +123,7 @@ impl Worker {
             budget: Default::default(),
             load: Default::default(),
             topology: Default::default(),
+            approach_seconds: 0.0,
             leases: Default::default(),
             to_ledger: Default::default(),
             is_registered: false,
