@@ -1,7 +1,12 @@
 //! Containers changing worker.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
+use nebula_sim::game::game;
 use nebula_sim::{Conditions, Setup, Sim};
 use nebula_wire::{HoldReason, JoinState};
+use nebula_worker::{Container, Context, Prefab, Scene, Spawn, State};
 
 use crate::support::*;
 
@@ -164,4 +169,45 @@ fn workers_that_are_all_terminated_together_wait_for_their_replacements() {
     sim.run_ms(2500);
     sim.assert_rules_held();
     sim.until("every entity to be on a worker", |sim| entities(sim) == 44);
+}
+
+#[test]
+fn entities_move_to_a_build_with_other_fields_and_back() {
+    macro_rules! build {
+        ($name:ident { $($field:ident: $ty:ty),* }) => {
+            #[derive(Default, State)]
+            struct $name { $($field: $ty),* }
+
+            impl Prefab for $name {
+                const ID: u16 = 20;
+                type Input = ();
+                fn tick(&mut self, _: &mut Context<'_, Self>) {}
+            }
+        };
+    }
+    build!(Old { retired: u8, kept: u64 });
+    build!(New { kept: u64, added: String });
+
+    let is_new = Rc::new(Cell::new(false));
+    let builds = is_new.clone();
+    let seed = |scene: &mut Scene<'_>, container: &Container| {
+        scene.spawn(Spawn::new(Old { retired: 1, kept: 7 }, container.frame.origin));
+    };
+    let game =
+        move || if builds.get() { game(0).prefab::<New>() } else { game(0).prefab::<Old>().on_seed(seed) };
+    let mut sim = playing(Setup { game: Rc::new(game), ..Setup::default() });
+    for to_new in [true, false] {
+        is_new.set(to_new);
+        for worker in sim.rows().workers.keys().cloned().collect::<Vec<_>>() {
+            sim.terminate(&worker);
+            sim.until("the worker to be replaced", |sim| !sim.is_alive(&worker));
+            sim.run_ms(1500);
+        }
+        let kept = sim.workers().flat_map(|worker| worker.owned()).filter_map(|(entity, ..)| match to_new {
+            true => entity.state::<New>().map(|state| state.kept),
+            false => entity.state::<Old>().map(|state| state.kept),
+        });
+        assert_eq!(kept.collect::<Vec<_>>(), [7, 7]);
+    }
+    assert_nobody_noticed(&mut sim, 50);
 }

@@ -178,3 +178,27 @@ fn state_that_changes_faster_than_the_budget_does_not_freeze_a_client() {
     let scores = sim.players[0].client.view().pawn().unwrap().map(0).unwrap();
     assert!(scores.values().all(|value| *value == 499u64.to_le_bytes()));
 }
+
+#[test]
+fn a_paused_worker_catches_up_a_quarter_of_a_second_at_most() {
+    let mut sim = Sim::new(Setup { workers: 1, ..Setup::default() });
+    sim.join(1);
+    let worker = sim.owner_of("c0");
+    // The ticks that the pawn ran, and those that the worker skipped, in ten pauses.
+    let mut pause_for = |ms| {
+        let count =
+            |sim: &Sim| (sim.players[0].record().ticks, sim.metric("nebula_worker_skipped_ticks_total"));
+        let before = count(&sim);
+        for _ in 0..10 {
+            sim.freeze(&worker, true);
+            sim.run_ms(ms);
+            sim.freeze(&worker, false);
+            sim.run_ms(20);
+        }
+        (count(&sim).0 - before.0, count(&sim).1 - before.1)
+    };
+    assert!(matches!(pause_for(80), (59..=61, 0)));
+    let (ran, skipped) = pause_for(480);
+    assert!(ran < 40 && (299..=301).contains(&(ran + skipped)), "{ran} ran, {skipped} skipped");
+    assert_eq!(sim.metric("nebula_authority_gap_ticks_total"), 0);
+}
