@@ -90,8 +90,11 @@ impl Dev {
 
     /// The sum of a metric over the present workers.
     pub fn worker_total(&self, name: &str) -> f64 {
-        let workers = self.processes().into_iter().filter(|process| process.role == "worker");
-        workers.map(|worker| Metrics::scrape(&worker.metrics).sum(name)).sum()
+        // The list names a worker for a moment after it has exited.
+        eventually("every listed worker to answer", || {
+            let workers = self.processes().into_iter().filter(|process| process.role == "worker");
+            workers.map(|worker| Metrics::try_scrape(&worker.metrics).map(|page| page.sum(name))).sum()
+        })
     }
 
     /// The command line tool, aimed at this mesh.

@@ -11,11 +11,14 @@ pub struct Metrics(pub Vec<(String, f64)>);
 impl Metrics {
     #[track_caller]
     pub fn scrape(url: &str) -> Self {
-        Self::parse(
-            &Command::new("curl")
-                .args(["--silent", "--show-error", "--fail", "--noproxy", "*", url])
-                .succeeds(),
-        )
+        Self::try_scrape(url).expect("the process answers")
+    }
+
+    pub fn try_scrape(url: &str) -> Result<Self, String> {
+        let page = Command::new("curl")
+            .args(["--silent", "--show-error", "--fail", "--noproxy", "*", url])
+            .attempt()?;
+        Ok(Self::parse(&page))
     }
 
     pub fn parse(page: &str) -> Self {
