@@ -19,7 +19,7 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, Config, ResourceExt};
-use nebula_api::{FromLedger, LinkEvent, ToLedger};
+use nebula_api::{FromLedger, LinkEvent, ToLedger, root_cause};
 use nebula_service::{Node, NodeArgs};
 use nebula_wire::Now;
 use prometheus::Registry;
@@ -30,7 +30,7 @@ use self::cache::Caches;
 use self::metrics::Metrics;
 use self::view::View;
 use self::writer::{Write, Writer};
-use crate::prometheus::{Pollers, ReadSecret, root_cause};
+use crate::prometheus::{Pollers, ReadSecret};
 use crate::resources::{SecretKey, definitions};
 use crate::{Action, Note, Orchestrator, Report, STEP_INTERVAL, Subject};
 

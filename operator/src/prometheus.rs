@@ -1,11 +1,11 @@
 //! Asks Prometheus for the workers' tick times.
 
 use std::collections::BTreeMap;
-use std::error::Error;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use nebula_api::root_cause;
 use reqwest::{Certificate, Url};
 use serde::Deserialize;
 use tokio::sync::mpsc;
@@ -197,13 +197,6 @@ fn parse(body: &[u8]) -> Option<Answer> {
         })
     });
     Some(Ok(series.collect()))
-}
-
-pub(crate) fn root_cause(mut error: &dyn Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    error.to_string()
 }
 
 #[cfg(test)]

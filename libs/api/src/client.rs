@@ -106,7 +106,8 @@ impl Client {
     }
 }
 
-fn root_cause(mut error: &dyn Error) -> String {
+/// The innermost error, since HTTP clients wrap the cause in several that say little.
+pub fn root_cause(mut error: &dyn Error) -> String {
     while let Some(source) = error.source() {
         error = source;
     }

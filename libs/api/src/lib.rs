@@ -12,7 +12,7 @@ mod mirror;
 mod rows;
 mod status;
 
-pub use client::{Client, ClientError, ControlPlaneUrl};
+pub use client::{Client, ClientError, ControlPlaneUrl, root_cause};
 pub use dev::{DevManifest, DevProcess};
 pub use link::Link;
 pub use messages::*;

@@ -11,11 +11,11 @@ use kube::core::DeserializeGuard;
 use kube::runtime::reflector::{self, Store};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource};
+use nebula_api::root_cause;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 
 use super::pods::POOL_LABEL;
-use crate::prometheus::root_cause;
 use crate::resources::{ContainerLease, WorkerPool, World};
 
 /// The server ends each watch after this long, and the client gives up on one that is silent for 5 s more.
