@@ -217,6 +217,7 @@ impl Ledger {
             (_, ToLedger::Leave) => self.remove(now, &member, Cause::Left),
 
             (Role::Worker, ToLedger::WorkerHeartbeat(heartbeat)) => self.worker_heartbeat(id, heartbeat),
+            (Role::Worker, ToLedger::Directory { .. } | ToLedger::Find { .. }) => {}
             (Role::Worker, ToLedger::MoreIds) => {
                 let ids = self.issue_ids();
                 self.reply(stream, FromLedger::Ids(ids));

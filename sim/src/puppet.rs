@@ -113,6 +113,7 @@ impl Puppet {
                     node: None,
                     udp,
                     probe: None,
+                    schema: Default::default(),
                     pawns,
                 }));
             }

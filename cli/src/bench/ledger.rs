@@ -70,8 +70,17 @@ pub fn run(Args { players, rounds, database_url }: Args) -> Result<Report> {
         let open = || Link::open(url.clone(), token.clone(), || {});
         let (incarnation, resuming, probe) = (rand::random(), false, None);
         let (id, pool, pawns) = (WORKER.to_owned(), "default".to_owned(), Vec::new());
-        let worker =
-            WorkerRegistration { id, incarnation, resuming, pool, node: None, udp: address, probe, pawns };
+        let worker = WorkerRegistration {
+            id,
+            incarnation,
+            resuming,
+            pool,
+            node: None,
+            udp: address,
+            probe,
+            pawns,
+            schema: Default::default(),
+        };
         let _worker = register(open(), ToLedger::RegisterWorker(worker)).await?;
         let gateway = GatewayRegistration {
             id: "bench-gateway".to_owned(),

@@ -40,7 +40,7 @@ impl Ledger {
     }
 
     pub(super) fn register_worker(&mut self, now: Now, stream: StreamId, worker: WorkerRegistration) {
-        let WorkerRegistration { id, incarnation, resuming, pool, node, udp, probe, pawns } = worker;
+        let WorkerRegistration { id, incarnation, resuming, pool, node, udp, probe, pawns, .. } = worker;
         let member = Member::new(Role::Worker, &id);
         if !self.rows.workers.contains_key(&id) && self.rows.workers.len() >= usize::from(u16::MAX - 1) {
             return self.fence(stream, "every worker index is taken".to_owned());
@@ -110,8 +110,15 @@ impl Ledger {
         });
         self.sessions.note_pawns(id, &heartbeat.pawns_gained, &heartbeat.pawns_ended);
         self.reports.note_worker(id, &heartbeat);
-        let WorkerHeartbeat { entities, tick_histogram, containers, .. } = heartbeat;
-        self.load.push(WorkerLoad { worker: id.to_owned(), entities, tick_histogram, containers });
+        let WorkerHeartbeat { entities, tick_histogram, containers, cohesion, holds, .. } = heartbeat;
+        self.load.push(WorkerLoad {
+            worker: id.to_owned(),
+            entities,
+            tick_histogram,
+            containers,
+            cohesion,
+            holds,
+        });
     }
 
     pub(super) fn gateway_heartbeat(&mut self, id: &str, heartbeat: GatewayHeartbeat) {

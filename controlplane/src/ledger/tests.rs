@@ -57,6 +57,7 @@ fn worker_registration(id: &str, incarnation: u32, resuming: bool, pawns: Vec<Pa
         node: None,
         udp: address(),
         probe,
+        schema: Default::default(),
         pawns,
     })
 }

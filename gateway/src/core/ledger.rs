@@ -107,7 +107,7 @@ impl Gateway {
                 Shift::World => self.on_world_changed(),
                 Shift::Lease(container) => self.publish_row(*container),
                 Shift::WorkerGone(worker) => self.on_worker_gone(now, *worker),
-                Shift::Worker(_) | Shift::GatewayGone(_) => {}
+                Shift::Worker(_) | Shift::Interior(_) | Shift::GatewayGone(_) => {}
             }
         }
         self.subscriptions.reroute();

@@ -6,6 +6,7 @@
 
 mod client;
 mod dev;
+mod directory;
 mod link;
 mod messages;
 mod mirror;
@@ -14,6 +15,7 @@ mod status;
 
 pub use client::{Client, ClientError, ControlPlaneUrl, root_cause};
 pub use dev::{DevManifest, DevProcess};
+pub use directory::{Listing, Location};
 pub use link::Link;
 pub use messages::*;
 pub use mirror::Mirror;

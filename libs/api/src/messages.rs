@@ -2,6 +2,7 @@
 //!
 //! A stream can break with messages in flight, so every request may be repeated on the next one.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use std::time::Duration;
 use nebula_world::WorldSpec;
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, PoolReport, Snapshot};
+use crate::{Change, Listing, Location, PoolReport, Snapshot};
 
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -66,6 +67,17 @@ pub enum ToLedger {
         step: LeaseStep,
     },
 
+    /// From the owner of pawns, named entities and carriers: those that it has gained, and those that it has
+    /// despawned. After each registration it lists everything again, even if that is nothing.
+    Directory {
+        listed: Vec<Listing>,
+        unlisted: Vec<Listing>,
+    },
+    /// Which worker has the entity that is listed under `key`? Answered with `Found`.
+    Find {
+        key: String,
+    },
+
     /// A gateway wants the one connection of `identity`. Answered with `Granted` or `Refused`.
     Claim {
         claim: u64,
@@ -107,6 +119,10 @@ pub enum FromLedger {
     Snapshot(Snapshot),
     /// One commit's changes.
     Changes(Vec<Change>),
+    Found {
+        key: String,
+        found: Option<Location>,
+    },
 
     Granted {
         claim: u64,
@@ -150,6 +166,9 @@ pub struct WorkerRegistration {
     pub probe: Option<SocketAddr>,
     /// Every pawn it owns. Heartbeats carry the changes.
     pub pawns: Vec<Pawn>,
+    /// What its build of the game declares, such as `Pawn.health` and `f32`. Two builds cannot share a world if
+    /// they give one key different values.
+    pub schema: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -212,6 +231,28 @@ pub struct WorkerHeartbeat {
     pub pawns_gained: Vec<Pawn>,
     /// Client ids whose pawn it despawned since the last heartbeat. A pawn that was handed over is not listed.
     pub pawns_ended: Vec<u64>,
+    /// For each cohesion group whose members are in several containers, their ids.
+    pub cohesion: Vec<Vec<String>>,
+    pub holds: Vec<HoldLoad>,
+}
+
+/// The inside of a carrier that can be leased apart from it, and whose riders tick on this worker. While the
+/// carrier is here too, the cost is also part of its container's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct HoldLoad {
+    pub carrier: u64,
+    pub label: String,
+    pub entities: u32,
+    pub players: u32,
+    pub tick_ms: f32,
+}
+
+impl HoldLoad {
+    /// The name of its lease.
+    pub fn id(&self) -> String {
+        format!("{}#{}", self.label, self.carrier)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -235,13 +276,15 @@ pub struct GatewayHeartbeat {
     pub draining: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkerLoad {
     pub worker: String,
     pub entities: u32,
     pub tick_histogram: Vec<u32>,
     pub containers: Vec<ContainerLoad>,
+    pub cohesion: Vec<Vec<String>>,
+    pub holds: Vec<HoldLoad>,
 }
 
 /// A lease with an owner goes to `draining` after `Prepared` and `Copied`, and to `active` after `Released`.

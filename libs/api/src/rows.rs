@@ -76,6 +76,11 @@ impl LeaseState {
     }
 }
 
+/// The net id in `LABEL#NET_ID`, which names the lease of a carrier's interior. No other lease has a `#`.
+pub fn carrier_of(lease: &str) -> Option<u64> {
+    lease.rsplit_once('#')?.1.parse().ok()
+}
+
 impl LeaseRow {
     /// The worker that entities in the container belong on, and the epoch at which that holds. A draining
     /// lease already counts as its target's, so a drain that is undone must skip an epoch.

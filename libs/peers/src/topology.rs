@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use nebula_api::{Change, LeaseRow, LeaseState, Mirror, Snapshot, WorkerRow};
+use nebula_api::{Change, LeaseRow, LeaseState, Mirror, Snapshot, WorkerRow, carrier_of};
 use nebula_wire::mesh::GatewayKey;
 use nebula_world::{ContainerIndex, World};
 
@@ -30,6 +30,8 @@ impl Holder {
 pub enum Shift {
     World,
     Lease(ContainerIndex),
+    /// The inside of this carrier was leased apart from it, moved, or went back to it.
+    Interior(u64),
     /// A worker came, or changed what it says of itself.
     Worker(u16),
     WorkerGone(u16),
@@ -41,6 +43,7 @@ pub struct Topology {
     mirror: Mirror,
     world: Option<Arc<World>>,
     holders: Vec<Holder>,
+    interiors: BTreeMap<u64, u16>,
     worker_ids: BTreeMap<u16, String>,
 }
 
@@ -57,6 +60,16 @@ impl Topology {
     #[inline]
     pub fn holder(&self, container: ContainerIndex) -> Holder {
         self.holders.get(usize::from(container)).copied().unwrap_or_default()
+    }
+
+    /// The worker that simulates the riders of `carrier`, if they are leased apart from it.
+    #[inline]
+    pub fn interior(&self, carrier: u64) -> Option<u16> {
+        self.interiors.get(&carrier).copied()
+    }
+
+    pub fn interiors(&self) -> impl Iterator<Item = (u64, u16)> {
+        self.interiors.iter().map(|(carrier, worker)| (*carrier, *worker))
     }
 
     pub fn lease(&self, container: ContainerIndex) -> Option<&LeaseRow> {
@@ -126,6 +139,7 @@ impl Topology {
         }
         // Last, because a lease can name a worker whose row comes after it.
         shifts.extend(leases.iter().filter_map(|id| self.resolve_lease(id)).map(Shift::Lease));
+        shifts.extend(leases.iter().filter_map(|id| self.resolve_interior(id)).map(Shift::Interior));
         shifts
     }
 
@@ -143,6 +157,15 @@ impl Topology {
         shifts.extend(
             row.map(|row| Shift::GatewayGone(GatewayKey { id: id.into(), incarnation: row.incarnation })),
         );
+    }
+
+    fn resolve_interior(&mut self, id: &str) -> Option<u64> {
+        let carrier = carrier_of(id)?;
+        match self.mirror.leases.get(id).and_then(|row| self.index_of(row.owner.as_ref()?)) {
+            Some(worker) => self.interiors.insert(carrier, worker),
+            None => self.interiors.remove(&carrier),
+        };
+        Some(carrier)
     }
 
     fn resolve_lease(&mut self, id: &str) -> Option<ContainerIndex> {

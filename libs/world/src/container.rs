@@ -1,6 +1,7 @@
-use glam::{DMat3, DVec3};
+use glam::DVec3;
 
-use crate::Frame;
+use crate::shape::{box_bounds, box_distance};
+use crate::{Frame, Link, Placed, Trigger};
 
 /// A container's position in the world's list, which is also its index on the wire.
 pub type ContainerIndex = u16;
@@ -17,6 +18,11 @@ pub struct Container {
     /// The containers that touch it, hold it or lie in it, in rising order.
     pub neighbours: Vec<ContainerIndex>,
     pub seam: Option<Seam>,
+    /// What the game loads before it runs the container.
+    pub content: Option<String>,
+    pub placed: Vec<Placed>,
+    pub triggers: Vec<Trigger>,
+    pub links: Vec<Link>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,18 +35,12 @@ impl Container {
     /// The distance from `point` to the box's surface, negative inside.
     #[inline]
     pub fn distance(&self, point: DVec3) -> f64 {
-        let beyond = self.frame.to_local_exact(point).abs() - self.size * 0.5;
-        let farthest = beyond.max_element();
-        if farthest <= 0.0 { farthest } else { beyond.max(DVec3::ZERO).length() }
+        box_distance(self.frame.to_local_exact(point), self.size * 0.5)
     }
 
     /// The least and greatest corners of the axis-aligned box around it, in world space.
     #[inline]
     pub fn bounds(&self) -> (DVec3, DVec3) {
-        let mut half = self.size * 0.5;
-        if self.frame.is_rotated() {
-            half = DMat3::from_quat(self.frame.rotation).abs() * half;
-        }
-        (self.frame.origin - half, self.frame.origin + half)
+        box_bounds(&self.frame, self.size * 0.5)
     }
 }

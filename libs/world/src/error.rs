@@ -1,4 +1,4 @@
-use crate::{MAX_CONTAINERS, MAX_DEPTH, MAX_ID_LENGTH};
+use crate::{MAX_CONTAINERS, MAX_DEPTH, MAX_ID_LENGTH, MAX_LEVEL_ITEMS};
 
 /// What is wrong with a world, and where.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -17,12 +17,31 @@ pub enum Problem {
     TooMany(usize),
     #[error("too many containers overlap {0:?}; spread them out or use fewer")]
     Crowded(String),
-    #[error("an id must have 1 to {MAX_ID_LENGTH} bytes, no control characters and no space at either end")]
-    MalformedId,
+    #[error("the level has {0} solids, entities, joints, triggers and links; the limit is {MAX_LEVEL_ITEMS}")]
+    TooManyItems(usize),
+    #[error("`{0}` must have 1 to {MAX_ID_LENGTH} bytes, no control characters and no space at either end")]
+    MalformedName(&'static str),
     #[error("the id {0:?} is reserved: `#` and the prefix `rt_` mark containers that are made during play")]
     ReservedId(String),
-    #[error("the id {0:?} is used twice; give each its own")]
-    DuplicateId(String),
+    #[error("the {0} {1:?} is used twice; give each its own")]
+    DuplicateName(&'static str, String),
+    #[error("`sceneId` of {0:?} is 0, which means an entity that is not placed; count from 1")]
+    ZeroSceneId(String),
+    #[error("`sceneId` {0} already belongs to {1:?}; give each entity its own")]
+    DuplicateSceneId(u32, String),
+    #[error(
+        "give a solid either `size` (a box), or a `radius` above 0 (a sphere), or that and a `height` of at \
+         least twice the radius (a capsule)"
+    )]
+    Formless,
+    #[error(
+        "a joint names {0:?}, but no placed entity has that name; correct it, or add it under `entities`"
+    )]
+    UnknownJointed(String),
+    #[error("a joint is between {0:?} and itself; name two entities")]
+    DegenerateJoint(String),
+    #[error("{name:?} crosses {container:?}, but no container has that id; correct or remove it")]
+    UnknownCrossed { name: String, container: String },
     #[error("`{field}` of {id:?} must be three numbers between -1e12 and 1e12")]
     OutOfRange { id: String, field: &'static str },
     #[error("`size` of {0:?} must be greater than 0 along every axis")]

@@ -18,7 +18,11 @@ impl Frame {
 
     #[inline]
     pub fn to_world(&self, local: Vec3) -> DVec3 {
-        let local = local.as_dvec3();
+        self.to_world_exact(local.as_dvec3())
+    }
+
+    #[inline]
+    pub fn to_world_exact(&self, local: DVec3) -> DVec3 {
         self.origin + if self.is_rotated() { self.rotation * local } else { local }
     }
 
@@ -28,13 +32,23 @@ impl Frame {
     }
 
     #[inline]
-    pub(crate) fn to_local_exact(self, point: DVec3) -> DVec3 {
+    pub fn to_local_exact(&self, point: DVec3) -> DVec3 {
         let offset = point - self.origin;
         if self.is_rotated() { self.rotation.conjugate() * offset } else { offset }
     }
 
     /// The absolute frame of something placed at `center` and `rotation` in this one.
-    pub(crate) fn child(&self, center: DVec3, rotation: DQuat) -> Self {
-        Self { origin: self.origin + self.rotation * center, rotation: self.rotation * rotation }
+    #[inline]
+    pub fn child(&self, center: DVec3, rotation: DQuat) -> Self {
+        Self { origin: self.to_world_exact(center), rotation: self.rotation * rotation }
+    }
+
+    /// This frame in the space of `outer`: the inverse of [`Frame::child`].
+    #[inline]
+    pub fn relative_to(&self, outer: &Self) -> Self {
+        Self {
+            origin: outer.to_local_exact(self.origin),
+            rotation: outer.rotation.conjugate() * self.rotation,
+        }
     }
 }

@@ -7,7 +7,9 @@ mod container;
 mod error;
 mod frame;
 mod index;
+mod level;
 mod manifest;
+mod shape;
 mod spec;
 #[cfg(test)]
 mod tests;
@@ -17,6 +19,8 @@ mod world;
 pub use container::{Container, ContainerIndex, Seam};
 pub use error::{Problem, WorldError};
 pub use frame::Frame;
+pub use level::{Link, Placed, Trigger};
 pub use manifest::{API_VERSION, Document, FileError, Manifest, parse_world};
+pub use shape::{Form, Shape, Solid};
 pub use spec::*;
 pub use world::World;

@@ -2,13 +2,19 @@
 //!
 //! Unknown fields are tolerated, so that processes of different versions can share a world during an upgrade.
 
+mod level;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+pub use self::level::*;
 
 /// Wire indexes are 16 bits, and the highest are reserved.
 pub const MAX_CONTAINERS: usize = 65_000;
 pub const MAX_ID_LENGTH: usize = 128;
 pub const MAX_DEPTH: usize = 32;
+/// Solids, placed entities, joints, triggers and links together.
+pub const MAX_LEVEL_ITEMS: usize = 100_000;
 
 /// The places of a world, in metres with Y up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -22,6 +28,12 @@ pub struct WorldSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1024))]
     pub scope_templates: Vec<ScopeTemplate>,
+    /// Walls and floors, in the world's space. A container can also list its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub geometry: Vec<SolidSpec>,
+    /// Constraints between placed entities.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub joints: Vec<JointSpec>,
 }
 
 /// A box of space that one worker at a time simulates.
@@ -48,6 +60,22 @@ pub struct ContainerSpec {
     /// Marks a passage between two containers, where the planner prefers to divide workers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seam: Option<SeamSpec>,
+    /// Names what the game must load before it runs the container, such as a scene or a file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
+    pub content: Option<String>,
+    /// Walls and floors, in this container's space. They may reach beyond it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub geometry: Vec<SolidSpec>,
+    /// The entities that the level puts here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub entities: Vec<EntitySpec>,
+    /// Boxes in which the game reacts to entities.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub triggers: Vec<TriggerSpec>,
+    /// Navigation links that start here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub links: Vec<LinkSpec>,
 }
 
 /// A passage that was designed to be crossed between workers.
@@ -59,6 +87,27 @@ pub struct SeamSpec {
     /// How long before a crossing the far side starts to prepare, in milliseconds.
     #[serde(default = "default_approach_ms")]
     pub approach_ms: u32,
+    /// A door or a lift can shut the passage, so it need not block the line of sight.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub closable: bool,
+    /// The speed of the fastest thing that crosses, in metres a second. Only the validator reads it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_speed: Option<f64>,
+    /// How many entities cross in the busiest second. Only the validator reads it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub crossings_per_second: Option<u32>,
+}
+
+impl SeamSpec {
+    pub fn between(first: &str, second: &str) -> Self {
+        Self {
+            between: [first.into(), second.into()],
+            approach_ms: default_approach_ms(),
+            closable: false,
+            max_speed: None,
+            crossings_per_second: None,
+        }
+    }
 }
 
 fn default_approach_ms() -> u32 {
@@ -102,6 +151,6 @@ impl WorldSpec {
             spawn: true,
             ..ContainerSpec::default()
         });
-        Self { containers: containers.collect(), scope_templates: Vec::new() }
+        Self { containers: containers.collect(), ..Self::default() }
     }
 }

@@ -1,5 +1,7 @@
 //! The checks that turn a spec into containers.
 
+pub(crate) mod level;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use glam::{DQuat, DVec3, EulerRot};
@@ -36,9 +38,10 @@ pub(crate) fn resolve(spec: &WorldSpec) -> Result<(Vec<Container>, Ids), WorldEr
 
     let containers = specs.iter().enumerate().map(|(index, container)| {
         let lineage = lineage(index, specs, &parents)?;
-        let frame = lineage.iter().rev().fold(Frame::IDENTITY, |frame, &at| {
-            frame.child(specs[at].center.into(), specs[at].rotation.map_or(DQuat::IDENTITY, from_degrees))
-        });
+        let frame = lineage
+            .iter()
+            .rev()
+            .fold(Frame::IDENTITY, |frame, &at| place(&frame, specs[at].center, specs[at].rotation));
         Ok(Container {
             id: container.id.clone(),
             parent: parents[index],
@@ -49,9 +52,17 @@ pub(crate) fn resolve(spec: &WorldSpec) -> Result<(Vec<Container>, Ids), WorldEr
             neighbours: Vec::new(),
             seam: find_seam(container, &ids)
                 .map_err(|problem| problem.at(format!("containers.{index}.seam.between")))?,
+            content: container.content.clone(),
+            placed: Vec::new(),
+            triggers: Vec::new(),
+            links: Vec::new(),
         })
     });
     Ok((containers.collect::<Result<_, _>>()?, ids))
+}
+
+fn place(within: &Frame, center: [f64; 3], rotation: Option<[f64; 3]>) -> Frame {
+    within.child(center.into(), rotation.map_or(DQuat::IDENTITY, from_degrees))
 }
 
 fn from_degrees(angles: [f64; 3]) -> DQuat {
@@ -69,7 +80,7 @@ fn check_containers(specs: &[ContainerSpec]) -> Result<Ids, WorldError> {
     for (container, index) in specs.iter().zip(0..) {
         let at = |(field, problem): (&str, Problem)| problem.at(format!("containers.{index}.{field}"));
         let id = &container.id;
-        check_id(id, ids.insert(id.clone(), index).is_none()).map_err(at)?;
+        check_name("id", id, ids.insert(id.clone(), index).is_none()).map_err(at)?;
         if id.starts_with("rt_") || id.contains('#') {
             return Err(at(("id", Problem::ReservedId(id.clone()))));
         }
@@ -83,14 +94,14 @@ fn check_templates(templates: &[ScopeTemplate]) -> Result<(), WorldError> {
     let mut template_ids = BTreeSet::new();
     for (index, template) in templates.iter().enumerate() {
         let path = format!("scopeTemplates.{index}");
-        check_id(&template.id, template_ids.insert(&template.id))
+        check_name("id", &template.id, template_ids.insert(&template.id))
             .map_err(|(field, problem)| problem.at(format!("{path}.{field}")))?;
         if template.parts.is_empty() {
             return Err(Problem::EmptyTemplate(template.id.clone()).at(format!("{path}.parts")));
         }
         let mut part_ids = BTreeSet::new();
         for (index, part) in template.parts.iter().enumerate() {
-            check_id(&part.id, part_ids.insert(&part.id))
+            check_name("id", &part.id, part_ids.insert(&part.id))
                 .and_then(|()| check_box(&part.id, part.center, part.size))
                 .map_err(|(field, problem)| problem.at(format!("{path}.parts.{index}.{field}")))?;
         }
@@ -101,11 +112,12 @@ fn check_templates(templates: &[ScopeTemplate]) -> Result<(), WorldError> {
 /// The error names the field at fault.
 type FieldCheck = Result<(), (&'static str, Problem)>;
 
-fn check_id(id: &str, unique: bool) -> FieldCheck {
-    if id.is_empty() || id.len() > MAX_ID_LENGTH || id.trim() != id || id.contains(char::is_control) {
-        return Err(("id", Problem::MalformedId));
+fn check_name(field: &'static str, name: &str, unique: bool) -> FieldCheck {
+    if name.is_empty() || name.len() > MAX_ID_LENGTH || name.trim() != name || name.contains(char::is_control)
+    {
+        return Err((field, Problem::MalformedName(field)));
     }
-    if unique { Ok(()) } else { Err(("id", Problem::DuplicateId(id.into()))) }
+    if unique { Ok(()) } else { Err((field, Problem::DuplicateName(field, name.into()))) }
 }
 
 fn check_box(id: &str, center: [f64; 3], size: [f64; 3]) -> FieldCheck {

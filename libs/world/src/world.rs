@@ -2,7 +2,7 @@ use glam::DVec3;
 
 use crate::index::{Aabb, SpatialIndex};
 use crate::validate::{self, Ids};
-use crate::{Container, ContainerIndex, Problem, WorldError, WorldSpec};
+use crate::{Container, ContainerIndex, Problem, Solid, WorldError, WorldSpec};
 
 /// Boxes this close count as touching, which forgives the rounding in exported worlds.
 const TOUCH_SLACK: f64 = 0.05;
@@ -15,7 +15,9 @@ const MAX_NEIGHBOUR_ENTRIES: usize = 4_000_000;
 pub struct World {
     containers: Vec<Container>,
     ids: Ids,
-    index: SpatialIndex,
+    index: SpatialIndex<ContainerIndex>,
+    solids: Vec<Solid>,
+    solid_index: SpatialIndex<u32>,
     /// Of two containers that hold a point, the one of lower rank gets it.
     ranks: Vec<u16>,
 }
@@ -23,8 +25,9 @@ pub struct World {
 impl World {
     pub fn new(spec: &WorldSpec) -> Result<Self, WorldError> {
         let (mut containers, ids) = validate::resolve(spec)?;
-        let index =
-            SpatialIndex::new(containers.iter().map(Container::bounds).map(|(min, max)| Aabb { min, max }));
+        let solids = validate::level::resolve(spec, &ids, &mut containers)?;
+        let solid_index = SpatialIndex::new(solids.iter().map(Solid::bounds).zip(0..));
+        let index = SpatialIndex::new(containers.iter().map(Container::bounds).zip(0..));
 
         let mut entries = 0;
         for (container, own) in containers.iter_mut().zip(0..) {
@@ -39,7 +42,7 @@ impl World {
             }
         }
         let ranks = ranks(&containers);
-        Ok(Self { containers, ids, index, ranks })
+        Ok(Self { containers, ids, index, solids, solid_index, ranks })
     }
 
     #[inline]
@@ -70,6 +73,23 @@ impl World {
     #[inline]
     pub fn overlapping(&self, min: DVec3, max: DVec3, visit: impl FnMut(ContainerIndex)) {
         self.index.overlapping(Aabb { min, max }, visit);
+    }
+
+    /// Visits each solid of the level whose bounds meet the box, with a number that is its own in this world.
+    #[inline]
+    pub fn solids(&self, min: DVec3, max: DVec3, mut visit: impl FnMut(u32, &Solid)) {
+        self.solid_index.overlapping(Aabb { min, max }, |solid| visit(solid, &self.solids[solid as usize]));
+    }
+
+    /// How far a ray goes before it meets the level's geometry, if that is within `range`.
+    pub fn cast(&self, origin: DVec3, unit_direction: DVec3, range: f64) -> Option<f64> {
+        let mut nearest = None;
+        self.solid_index.along(origin, unit_direction, range, |solid| {
+            let hit = self.solids[solid as usize].cast(origin, unit_direction, nearest.unwrap_or(range));
+            nearest = hit.or(nearest);
+            nearest.unwrap_or(range)
+        });
+        nearest
     }
 
     /// How far `point` can move and be sure to still belong to `current`; at most 0 if it does not now.

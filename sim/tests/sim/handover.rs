@@ -283,7 +283,7 @@ fn padded_inputs_cannot_keep_a_pawn_from_crossing() {
 fn a_seams_approach_time_sets_how_early_ghosts_are_made() {
     let mut world = Setup::row(3, 100.0);
     world.containers[1].seam =
-        Some(nebula_world::SeamSpec { between: ["c0".into(), "c2".into()], approach_ms: 2000 });
+        Some(nebula_world::SeamSpec { approach_ms: 2000, ..nebula_world::SeamSpec::between("c0", "c2") });
     let mut sim = Sim::new(Setup { world, workers: 3, ..Setup::default() });
     let client = sim.enter_at(at(-100.0, 0.0));
     sim.spawn(client, Walker::ID, at(-140.0, 0.0), 20);

@@ -48,6 +48,7 @@ impl Worker {
             node: self.config.node.clone(),
             udp: self.config.udp,
             probe: self.config.probe,
+            schema: Default::default(),
             pawns: self.entities.owned.values().filter_map(Entity::directory_entry).collect(),
         }));
     }
@@ -68,7 +69,7 @@ impl Worker {
                     self.orphan_sessions(gateway);
                     self.arrivals.withdraw_gateway(gateway);
                 }
-                Shift::Worker(_) => {}
+                Shift::Worker(_) | Shift::Interior(_) => {}
             }
         }
         if shifts.iter().any(|shift| matches!(shift, Shift::Lease(_))) {
@@ -115,6 +116,7 @@ impl Worker {
                 .filter(|(_, pawn)| pawn.is_none())
                 .map(|(client_id, _)| *client_id)
                 .collect(),
+            ..WorkerHeartbeat::default()
         }));
         if self.entities.ids.are_low() {
             self.to_ledger.push_back(ToLedger::MoreIds);

@@ -151,6 +151,7 @@ fn registration(id: &str, resuming: bool) -> ToLedger {
         node: None,
         udp: "127.0.0.1:7100".parse().unwrap(),
         probe: None,
+        schema: Default::default(),
         pawns: Vec::new(),
     })
 }

@@ -28,8 +28,7 @@ fn a_cut_prefers_an_authored_seam_and_avoids_a_busy_border() {
     assert_eq!(cut_after(Pool::new(&row(10), [1.0; 10], 2)), 4);
 
     let mut spec = row(10);
-    spec.containers[6].seam =
-        Some(SeamSpec { between: ["cell-5-0".into(), "cell-7-0".into()], approach_ms: 500 });
+    spec.containers[6].seam = Some(SeamSpec::between("cell-5-0", "cell-7-0"));
     assert_eq!(cut_after(Pool::new(&spec, [1.0; 10], 2)), 5);
 
     let mut busy = Pool::new(&spec, [1.0; 10], 2);

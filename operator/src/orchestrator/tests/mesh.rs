@@ -246,7 +246,7 @@ impl Mesh {
         let mut tick_histogram = vec![0; TICK_BUCKETS.len() + 1];
         tick_histogram[bucket(tick_ms)] += TICKS_A_STEP - 1;
         tick_histogram[bucket(tick_ms + if self.paused.contains(worker) { 80.0 } else { 0.0 })] += 1;
-        WorkerLoad { worker: worker.into(), entities: 0, tick_histogram, containers }
+        WorkerLoad { worker: worker.into(), tick_histogram, containers, ..WorkerLoad::default() }
     }
 
     fn perform(&mut self, action: Action) {
