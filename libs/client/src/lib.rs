@@ -27,7 +27,10 @@ mod connection;
 mod containers;
 mod event;
 mod inputs;
+mod interpolation;
 mod link;
+mod pose;
+mod prediction;
 mod replica;
 mod route;
 #[cfg(test)]
@@ -39,9 +42,12 @@ pub use config::Config;
 pub use connection::Connection;
 pub use containers::ContainerRow;
 pub use event::{Ending, Event, Handler, LinkTrouble, Stats};
+pub use interpolation::{Arrival, Interpolator};
 pub use link::Port;
 pub use nebula_transport::{Encryption, Fingerprint};
 pub use nebula_wire as wire;
+pub use pose::Pose;
+pub use prediction::{Movement, Predictor, Step, Verdict};
 pub use replica::Replica;
 pub use view::View;
 

@@ -82,13 +82,25 @@ impl Client {
 
     /// As [`Client::send_inputs`], for an entity that names this client as its driver. Otherwise does nothing.
     pub fn send_drive_inputs(&mut self, now: Now, net_id: u64, mut sample: impl FnMut(u32, &mut Vec<u8>)) {
-        let driver = self.view.replica(net_id).map(|replica| replica.driver_client_id);
-        if self.welcome.as_ref().is_some_and(|welcome| driver == Some(welcome.client_id)) {
+        if self.drives(net_id) {
             if self.drive_inputs.0 != net_id {
                 self.drive_inputs = (net_id, Default::default());
             }
             self.send_frames(now.mono, Some(net_id), &mut sample);
         }
+    }
+
+    /// Whether the entity names this client as its driver.
+    pub fn drives(&self, net_id: u64) -> bool {
+        let driver = self.view.replica(net_id).map(|replica| replica.driver_client_id);
+        self.welcome.as_ref().is_some_and(|welcome| driver == Some(welcome.client_id))
+    }
+
+    /// The time since the input for `tick` fell due, in ticks.
+    pub(crate) fn ticks_since_input(&self, now: Now, tick: u32) -> Option<f64> {
+        let clock = self.clock.as_ref()?;
+        let due = clock.server_tick(now.mono) + clock.lead();
+        Some(f64::from((due as u64 as u32).wrapping_sub(tick) as i32) + due.fract())
     }
 
     fn send_frames(&mut self, now: Instant, driven: Option<u64>, sample: &mut dyn FnMut(u32, &mut Vec<u8>)) {

@@ -15,7 +15,7 @@ use crate::containers::Containers;
 use crate::{ContainerRow, Replica, Stats};
 
 /// Ends a chain of parents that loops.
-const MAX_NESTING: usize = 16;
+pub(crate) const MAX_NESTING: usize = 16;
 
 #[derive(Default)]
 pub struct View {
@@ -67,31 +67,32 @@ impl View {
     }
 
     /// From a container's space to the world's. A static container needs [`crate::Config::static_frames`].
-    pub fn frame(&self, mut container: ContainerRef) -> Option<DAffine3> {
+    pub fn frame(&self, container: ContainerRef) -> Option<DAffine3> {
+        let (carrier, inside) = self.anchor(container)?;
+        let Some(carrier) = carrier else { return Some(inside) };
+        let pose_of = |net_id| self.pose(self.replica(net_id)?);
+        Some(pose_of(carrier)?.in_world(pose_of)?.frame() * inside)
+    }
+
+    /// The carrier that a container is aboard, if any, and its place in that carrier or else in the world.
+    pub(crate) fn anchor(&self, mut container: ContainerRef) -> Option<(Option<u64>, DAffine3)> {
         let mut frame = DAffine3::IDENTITY;
         for _ in 0..MAX_NESTING {
-            let (in_parent, parent) = match container {
-                ContainerRef::None => return Some(frame),
+            let row = match container {
+                ContainerRef::None => return Some((None, frame)),
                 ContainerRef::Static(index) => {
-                    (*self.static_frames.get(usize::from(index))?, ContainerRef::None)
+                    return Some((None, *self.static_frames.get(usize::from(index))? * frame));
                 }
-                ContainerRef::Runtime(_) => {
-                    let row = self.container(container)?;
-                    let parent = match &row.placement {
-                        Some(placement) if !placement.parent_id.is_empty() => {
-                            self.containers.find(&placement.parent_id)?
-                        }
-                        _ => ContainerRef::None,
-                    };
-                    (DAffine3::from_translation(row.center()?), parent)
-                }
-                ContainerRef::Carried(net_id) => {
-                    let Replica { transform, container, .. } = self.replica(net_id)?;
-                    let (rotation, position) = (transform.rotation.as_dquat(), transform.position.as_dvec3());
-                    (DAffine3::from_rotation_translation(rotation, position), *container)
-                }
+                ContainerRef::Carried(net_id) => return self.replica(net_id).map(|_| (Some(net_id), frame)),
+                ContainerRef::Runtime(_) => self.container(container)?,
             };
-            (frame, container) = (in_parent * frame, parent);
+            frame.translation += row.center()?;
+            container = match &row.placement {
+                Some(placement) if !placement.parent_id.is_empty() => {
+                    self.containers.find(&placement.parent_id)?
+                }
+                _ => ContainerRef::None,
+            };
         }
         None
     }

@@ -1,0 +1,109 @@
+//! Where things are, whichever container holds them.
+
+use nebula_wire::glam::{DAffine3, DQuat, DVec3, Quat, Vec3};
+use nebula_wire::{ContainerRef, TICK_SECONDS, Transform};
+
+use crate::view::MAX_NESTING;
+use crate::{Replica, View};
+
+/// A guess goes on for as long as the slowest rate tier leaves between updates, and then stops.
+pub(crate) const MAX_GUESS_TICKS: f64 = 16.0;
+
+/// A place and a motion in one space: the world, or the inside of a carrier.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Pose {
+    /// The entity that it is aboard. The other fields are then relative to that entity, along its axes.
+    pub carrier: Option<u64>,
+    pub position: DVec3,
+    pub rotation: Quat,
+    pub velocity: Vec3,
+}
+
+impl Pose {
+    /// From the inside of an entity with this pose to the space that it is in.
+    pub fn frame(&self) -> DAffine3 {
+        DAffine3::from_rotation_translation(self.rotation.as_dquat(), self.position)
+    }
+
+    /// The same pose as seen from outside its carrier, which is at `carrier`.
+    pub fn out_of(&self, carrier: &Pose) -> Pose {
+        Pose {
+            carrier: carrier.carrier,
+            position: carrier.position + carrier.rotation.as_dquat() * self.position,
+            rotation: carrier.rotation * self.rotation,
+            velocity: carrier.velocity + carrier.rotation * self.velocity,
+        }
+    }
+
+    /// The same pose as seen from inside entity `net_id`, which is at `carrier` in the same space.
+    pub fn within(&self, net_id: u64, carrier: &Pose) -> Pose {
+        let back = carrier.rotation.conjugate();
+        Pose {
+            carrier: Some(net_id),
+            position: back.as_dquat() * (self.position - carrier.position),
+            rotation: back * self.rotation,
+            velocity: back * (self.velocity - carrier.velocity),
+        }
+    }
+
+    /// In world space, given where each carrier is.
+    pub(crate) fn in_world(mut self, carrier_at: impl Fn(u64) -> Option<Pose>) -> Option<Pose> {
+        for _ in 0..MAX_NESTING {
+            let Some(carrier) = self.carrier else { return Some(self) };
+            self = self.out_of(&carrier_at(carrier)?);
+        }
+        None
+    }
+
+    /// In the space of `carrier`, given where each carrier is.
+    pub(crate) fn in_space(
+        self,
+        carrier: Option<u64>,
+        carrier_at: impl Fn(u64) -> Option<Pose> + Copy,
+    ) -> Option<Pose> {
+        match carrier {
+            _ if carrier == self.carrier => Some(self),
+            None => self.in_world(carrier_at),
+            Some(id) => Some(self.in_world(carrier_at)?.within(id, &carrier_at(id)?.in_world(carrier_at)?)),
+        }
+    }
+
+    pub(crate) fn coasted(self, ticks: f64) -> Pose {
+        Pose { position: self.position + self.velocity.as_dvec3() * ticks * f64::from(TICK_SECONDS), ..self }
+    }
+
+    /// Both poses are in one space.
+    pub(crate) fn lerp(&self, to: &Pose, part: f64) -> Pose {
+        Pose {
+            carrier: to.carrier,
+            position: self.position.lerp(to.position, part),
+            rotation: self.rotation.slerp(to.rotation, part as f32),
+            velocity: self.velocity.lerp(to.velocity, part as f32),
+        }
+    }
+}
+
+impl View {
+    /// A replica's newest pose, in the space that it is in.
+    pub fn pose(&self, replica: &Replica) -> Option<Pose> {
+        self.place(replica.container, &replica.transform)
+    }
+
+    /// Where an entity will be at the end of `tick` if it keeps its velocity.
+    pub fn guess(&self, net_id: u64, tick: u32) -> Option<Pose> {
+        let replica = self.replica(net_id)?;
+        let ahead = replica.tick.map_or(0, |known| tick.wrapping_sub(known) as i32);
+        let limit = 2.0 * MAX_GUESS_TICKS;
+        Some(self.pose(replica)?.coasted(f64::from(ahead).clamp(-limit, limit)))
+    }
+
+    pub(crate) fn place(&self, container: ContainerRef, transform: &Transform) -> Option<Pose> {
+        let (carrier, frame) = self.anchor(container)?;
+        Some(Pose {
+            carrier,
+            position: frame.transform_point3(transform.position.as_dvec3()),
+            rotation: DQuat::from_mat3(&frame.matrix3).as_quat() * transform.rotation,
+            velocity: transform.velocity,
+        })
+    }
+}

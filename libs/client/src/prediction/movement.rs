@@ -1,0 +1,77 @@
+//! What a game supplies so that its pawn or vehicle can be predicted.
+
+use nebula_wire::glam::Vec3;
+use nebula_wire::{DecodeError, Reader, Wire, method_hash};
+
+use crate::{Pose, Replica, View};
+
+/// How one kind of steered entity moves. [`Movement::step`] should call the function that the prefab's `tick`
+/// calls on the worker.
+pub trait Movement {
+    type Input: for<'a> Wire<'a>;
+    /// What the movement carries from one tick to the next, besides the pose.
+    type State: Clone + PartialEq;
+
+    /// Reads what the prefab's `write_owner_state` wrote. `pose` has the worker's position. Its rotation and
+    /// velocity are the client's best guess, so set them here if the next step depends on them.
+    fn read(&self, reader: &mut Reader<'_>, pose: &mut Pose) -> Result<Self::State, DecodeError>;
+
+    /// Runs one tick. It is run again for the same tick after a correction, so it must have no other effects.
+    fn step(&self, pose: &mut Pose, state: &mut Self::State, input: &Self::Input, step: &Step<'_>);
+
+    /// The distance between centres within which `other` affects a step. None if it never does.
+    fn reach(&self, _other: &Replica) -> Option<f32> {
+        None
+    }
+
+    /// The size of `other`'s hold, if the entity can board it. With it, boarding and leaving are predicted; without,
+    /// they arrive as corrections.
+    fn hold(&self, _other: &Replica) -> Option<Vec3> {
+        None
+    }
+}
+
+/// A server event, kept until its tick is confirmed.
+pub(super) struct Scheduled {
+    pub tick: u32,
+    pub type_id: u32,
+    pub payload: Vec<u8>,
+}
+
+/// What a step can see.
+pub struct Step<'a> {
+    pub tick: u32,
+    pub view: &'a View,
+    pub(super) net_id: u64,
+    pub(super) carrier: Option<u64>,
+    pub(super) neighbours: &'a [u64],
+    pub(super) events: &'a [Scheduled],
+}
+
+impl<'a> Step<'a> {
+    /// The entity being predicted, as the worker last described it.
+    pub fn me(&self) -> &'a Replica {
+        self.view.replica(self.net_id).expect("only an entity in view is predicted")
+    }
+
+    /// The entity that it is aboard.
+    pub fn carrier(&self) -> Option<&'a Replica> {
+        self.view.replica(self.carrier?)
+    }
+
+    /// Entities that may be within [`Movement::reach`], in order of id. Each pose is a guess at the end of the
+    /// previous tick, in the predicted entity's space.
+    pub fn near(&self) -> impl Iterator<Item = (&'a Replica, Pose)> {
+        let guess = |net_id| self.view.guess(net_id, self.tick.wrapping_sub(1));
+        self.neighbours
+            .iter()
+            .filter_map(move |id| Some((self.view.replica(*id)?, guess(*id)?.in_space(self.carrier, guess)?)))
+    }
+
+    /// The server events named `method` that the worker scheduled for this tick.
+    pub fn events<E: for<'b> Wire<'b>>(&self, method: &str) -> impl Iterator<Item = E> {
+        let due = self.events.iter().filter(move |event| event.tick == self.tick);
+        due.filter(move |event| event.type_id == method_hash(method))
+            .filter_map(|event| Reader::new(&event.payload).get().ok())
+    }
+}
