@@ -5,11 +5,14 @@
 
 mod ledger;
 mod records;
+#[cfg(feature = "server")]
 mod server;
+#[cfg(feature = "server")]
 mod store;
 
 pub use ledger::{
     Cause, Config, Ledger, Output, Probe, ProbeResult, Refusal, Role, StreamId, TIMER_INTERVAL, next_term,
 };
 pub use records::*;
+#[cfg(feature = "server")]
 pub use server::{Args, run};

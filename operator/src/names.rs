@@ -1,7 +1,5 @@
 //! Names that Kubernetes accepts.
 
-use aws_lc_rs::digest::{SHA256, digest};
-
 const MAX_NAME_LENGTH: usize = 253;
 
 pub(crate) fn is_legal(name: &str) -> bool {
@@ -12,11 +10,14 @@ pub(crate) fn is_legal(name: &str) -> bool {
     name.len() <= MAX_NAME_LENGTH && name.split('.').all(is_label)
 }
 
+#[cfg(feature = "kubernetes")]
 pub(crate) fn short_hash(bytes: &[u8]) -> String {
+    use aws_lc_rs::digest::{SHA256, digest};
     hex::encode(&digest(&SHA256, bytes).as_ref()[..5])
 }
 
 /// A legal name that resembles `id`, and that no other id gets.
+#[cfg(feature = "kubernetes")]
 pub(crate) fn hashed(id: &str) -> String {
     let words = id.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let hash = short_hash(id.as_bytes());

@@ -3,19 +3,25 @@
 //! The transport, gateway, worker, client, ledger and orchestrator here are the production ones. Only the
 //! shells that own sockets and clocks are replaced, so a seed replays exactly. [`Sim`] checks on every tick that
 //! each entity has one writer, that none vanishes or doubles, and that none loses or repeats a tick.
+//!
+//! A game's own tests start from [`Harness`].
 
 mod checker;
 mod control;
 pub mod game;
+mod harness;
 mod mesh;
 mod network;
 mod node;
 mod player;
 mod puppet;
 mod raw;
+mod seat;
 
+pub use harness::{Harness, Rig, Tester};
 pub use mesh::{Setup, Sim};
 pub use network::{Conditions, Network};
 pub use player::{Player, Sighting};
 pub use puppet::Puppet;
 pub use raw::{RawClient, Received};
+pub use seat::{Brain, Seat};

@@ -1,25 +1,26 @@
 //! The simulated mesh, and what a test can do to it.
 
+mod clients;
+
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
 use nebula_api::{LeaseState, Mirror};
 use nebula_auth::Keyring;
-use nebula_client::Client;
 use nebula_controlplane::Ledger;
 use nebula_gateway::{Gateway, Options, Outboxes};
 use nebula_operator::{Action, Desired, Instance, Phase};
-use nebula_wire::glam::DAffine3;
 use nebula_wire::{Now, Role, Tick, mix};
-use nebula_worker::{Game, Worker};
-use nebula_world::{World, WorldSpec};
+use nebula_worker::{EntityId, EntityRef, Game, Worker};
+use nebula_world::WorldSpec;
 use prometheus::Registry;
 
 use crate::checker::Checker;
 use crate::control::Control;
 use crate::network::{Kind, Network, host, identify};
-use crate::node::{CERTIFICATE, CLIENT_PORT, DRAIN_TIMEOUT, MESH_PORT, Node, Process};
+use crate::node::{CERTIFICATE, DRAIN_TIMEOUT, MESH_PORT, Node, Process};
+use crate::seat::Seated;
 use crate::{Player, Puppet, RawClient};
 
 const STEP: Duration = Duration::from_millis(1);
@@ -84,6 +85,7 @@ pub struct Sim {
     pub network: Network,
     pub players: Vec<Player>,
     pub raw: Vec<RawClient>,
+    seats: Vec<Seated>,
     setup: Setup,
     random: u64,
     nodes: Vec<Node>,
@@ -102,6 +104,7 @@ impl Sim {
             network: Network::new(setup.seed, setup.mtu),
             players: Vec::new(),
             raw: Vec::new(),
+            seats: Vec::new(),
             random: setup.seed,
             nodes: Vec::new(),
             control: Control::new(
@@ -158,6 +161,7 @@ impl Sim {
         while let Some(datagram) = self.network.receive(now.mono) {
             match identify(datagram.to.ip()) {
                 (Kind::Player, number) => self.players[number].datagrams.push(datagram),
+                (Kind::Seat, number) => self.seats[number].datagrams.push(datagram),
                 (Kind::Raw, number) => self.raw[number].datagrams.push(datagram),
                 (_, number) if self.nodes[number].is_alive() => self.nodes[number].datagrams.push(datagram),
                 _ => {}
@@ -172,6 +176,7 @@ impl Sim {
             }
         }
         self.players.iter_mut().for_each(|player| player.turn(now, &mut self.network));
+        self.seats.iter_mut().for_each(|seated| seated.turn(now, &mut self.network));
         self.raw.iter_mut().for_each(|client| client.turn(now, &mut self.network));
         for action in self.control.turn(now, &mut self.nodes) {
             match action {
@@ -196,8 +201,11 @@ impl Sim {
             .map(|((rule, id), detail)| format!("{rule}: entity {id}: {detail}"));
         let mut found: Vec<String> = checked.collect();
         for (number, player) in self.players.iter().enumerate() {
-            let stats = player.client.stats();
             found.extend(player.violations.first().map(|violation| format!("{violation} (player {number})")));
+        }
+        let seated = self.seats.iter().map(|seated| &seated.client);
+        for (number, client) in self.players.iter().map(|player| &player.client).chain(seated).enumerate() {
+            let stats = client.stats();
             found.extend(
                 (stats.doubled + stats.malformed + stats.epoch_regressions > 0)
                     .then(|| format!("player {number}: {stats:?}")),
@@ -276,6 +284,26 @@ impl Sim {
         self.nodes.iter().filter_map(|node| {
             if let Process::Worker(worker) = &node.process { Some(&**worker) } else { None }
         })
+    }
+
+    /// Its owner's copy or, while it is between two workers, a ghost.
+    pub fn entity(&self, id: EntityId) -> Option<EntityRef<'_>> {
+        let owned = self.workers().flat_map(Worker::owned).map(|(entity, ..)| entity);
+        owned.chain(self.workers().flat_map(Worker::ghosts)).find(|entity| entity.id() == id)
+    }
+
+    /// The id of the worker that simulates it.
+    pub fn worker_of(&self, id: EntityId) -> Option<&str> {
+        let owns = |node: &&Node| match &node.process {
+            Process::Worker(worker) => worker.owned().any(|(entity, ..)| entity.id() == id),
+            _ => false,
+        };
+        self.nodes.iter().find(owns).map(|node| node.id.as_str())
+    }
+
+    /// The metrics of every process, living or not.
+    pub fn registries(&self) -> impl Iterator<Item = &Registry> {
+        self.nodes.iter().map(|node| &node.registry)
     }
 
     pub fn puppet(&self, id: &str) -> &Puppet {
@@ -372,39 +400,13 @@ impl Sim {
         self.nodes[number] = self.new_gateway(id, self.nodes[number].host);
     }
 
-    /// Adds a player that knows every gateway, and returns its number.
-    pub fn add_player(&mut self, configure: impl FnOnce(&mut nebula_client::Config)) -> usize {
-        let number = self.players.len();
-        let gateways = self.nodes.iter().filter(|node| matches!(node.process, Process::Gateway(_)));
-        let mut config = nebula_client::Config::new(
-            gateways.map(|node| SocketAddr::new(node.host, CLIENT_PORT)).collect(),
-            "player",
-        );
-        let world = World::new(self.control.desired.world.as_ref().expect("there is a world"))
-            .expect("the world is valid");
-        let frames = world.containers().iter().map(|container| container.frame);
-        config.static_frames =
-            frames.map(|frame| DAffine3::from_rotation_translation(frame.rotation, frame.origin)).collect();
-        configure(&mut config);
-        let client = Client::new(config, self.now, self.next_random());
-        self.players.push(Player::new(client, host(Kind::Player, number)));
-        number
+    pub fn seed(&self) -> u64 {
+        self.setup.seed
     }
 
-    /// Adds players, and waits until each has its pawn.
-    #[track_caller]
-    pub fn join(&mut self, count: usize) {
-        (0..count).for_each(|_| _ = self.add_player(|_| {}));
-        self.until("the players to join", |sim| sim.players.iter().all(|player| player.sighting.is_some()));
-    }
-
-    /// Dials the port of `id` that clients use or, for a worker, the only one it has. Returns the client's number.
-    pub fn dial(&mut self, id: &str, config: nebula_transport::Config) -> usize {
-        let to = self.host_of(id);
-        let port = if identify(to).0 == Kind::Worker { MESH_PORT } else { CLIENT_PORT };
-        let address = SocketAddr::new(host(Kind::Raw, self.raw.len()), 30_000);
-        self.raw.push(RawClient::new(self.now, address, SocketAddr::new(to, port), config));
-        self.raw.len() - 1
+    /// By the seed.
+    pub fn pick<'a, T>(&mut self, choices: &'a [T]) -> Option<&'a T> {
+        choices.get(self.next_random() as usize % choices.len().max(1))
     }
 
     pub fn next_random(&mut self) -> u64 {

@@ -15,6 +15,7 @@ pub(crate) enum Kind {
     Gateway = 2,
     Player = 3,
     Raw = 4,
+    Seat = 5,
 }
 
 pub(crate) fn host(kind: Kind, number: usize) -> IpAddr {
@@ -25,7 +26,7 @@ pub(crate) fn identify(host: IpAddr) -> (Kind, usize) {
     let IpAddr::V4(host) = host else { unreachable!("the simulator has no other addresses") };
     let [_, kind, high, low] = host.octets();
     (
-        [Kind::Worker, Kind::Gateway, Kind::Player, Kind::Raw][usize::from(kind) - 1],
+        [Kind::Worker, Kind::Gateway, Kind::Player, Kind::Raw, Kind::Seat][usize::from(kind) - 1],
         usize::from(high) << 8 | usize::from(low),
     )
 }

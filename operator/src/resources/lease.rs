@@ -1,5 +1,5 @@
+#[cfg(feature = "kubernetes")]
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::CustomResource;
 use nebula_world::MAX_ID_LENGTH;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -7,28 +7,32 @@ use serde::{Deserialize, Serialize};
 use super::{DEFAULT_POOL, rule};
 
 /// Wishes about where a container runs.
-#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(
-    group = "nebula.mesh",
-    version = "v1alpha1",
-    kind = "ContainerLease",
-    namespaced,
-    status = "ContainerLeaseStatus",
-    shortname = "cl",
-    category = "nebula",
-    doc = "Which worker runs one container of the World. The operator makes one for each container that has none.",
-    printcolumn(name = "Container", type_ = "string", json_path = ".spec.container"),
-    printcolumn(name = "Owner", type_ = "string", json_path = ".status.owner"),
-    printcolumn(name = "Epoch", type_ = "integer", json_path = ".status.epoch"),
-    printcolumn(name = "State", type_ = "string", json_path = ".status.state"),
-    printcolumn(
-        name = "Ready",
-        type_ = "string",
-        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
-    ),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
-    printcolumn(name = "Pool", type_ = "string", json_path = ".spec.pool", priority = "1"),
-    printcolumn(name = "Reason", type_ = "string", json_path = ".status.reason", priority = "1")
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(
+    feature = "kubernetes",
+    derive(kube::CustomResource),
+    kube(
+        group = "nebula.mesh",
+        version = "v1alpha1",
+        kind = "ContainerLease",
+        namespaced,
+        status = "ContainerLeaseStatus",
+        shortname = "cl",
+        category = "nebula",
+        doc = "Which worker runs one container of the World. The operator makes one for each container that has none.",
+        printcolumn(name = "Container", type_ = "string", json_path = ".spec.container"),
+        printcolumn(name = "Owner", type_ = "string", json_path = ".status.owner"),
+        printcolumn(name = "Epoch", type_ = "integer", json_path = ".status.epoch"),
+        printcolumn(name = "State", type_ = "string", json_path = ".status.state"),
+        printcolumn(
+            name = "Ready",
+            type_ = "string",
+            json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+        ),
+        printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+        printcolumn(name = "Pool", type_ = "string", json_path = ".spec.pool", priority = "1"),
+        printcolumn(name = "Reason", type_ = "string", json_path = ".status.reason", priority = "1")
+    )
 )]
 pub struct ContainerLeaseSpec {
     /// The id of a container in the World. It cannot be changed.
@@ -60,6 +64,7 @@ impl ContainerLeaseSpec {
 }
 
 /// A mirror of the container's row in the ledger.
+#[cfg(feature = "kubernetes")]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ContainerLeaseStatus {

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
+#[cfg(feature = "kubernetes")]
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::CustomResource;
 use nebula_planner::Policy;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -14,8 +14,8 @@ const MAX_SECONDS: u32 = 86_400;
 const TARGET_RANGE_MS: (f64, f64) = (0.1, 1000.0);
 
 /// How many workers to run, and what they run.
-#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(feature = "kubernetes", derive(kube::CustomResource), kube(
     group = "nebula.mesh",
     version = "v1alpha1",
     kind = "WorkerPool",
@@ -38,7 +38,7 @@ const TARGET_RANGE_MS: (f64, f64) = (0.1, 1000.0);
     printcolumn(name = "Reason", type_ = "string", json_path = ".status.reason", priority = "1"),
     validation = Rule::new("size(self.metadata.name) <= 57")
         .message("the name may have at most 57 characters, because pods are named after it")
-)]
+))]
 #[serde(default)]
 pub struct WorkerPoolSpec {
     /// How many workers hold leases. It is what /scale sets, and is unused while autoscaling is set.
@@ -193,6 +193,7 @@ impl WorkerPoolSpec {
 }
 
 /// The pool's workers, by what they are doing.
+#[cfg(feature = "kubernetes")]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct WorkerPoolStatus {

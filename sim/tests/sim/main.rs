@@ -2,6 +2,7 @@
 
 mod admission;
 mod handover;
+mod harness;
 
 mod interest;
 mod leases;

@@ -1,0 +1,51 @@
+//! The world as one server would hold it.
+
+use std::any::type_name;
+use std::collections::BTreeMap;
+
+use nebula_worker::glam::DVec3;
+use nebula_worker::{EntityId, EntityRef, Prefab};
+
+use super::Harness;
+
+impl Harness {
+    pub fn get(&self, entity: impl Into<EntityId>) -> Option<EntityRef<'_>> {
+        self.sim.entity(entity.into())
+    }
+
+    #[track_caller]
+    pub fn entity(&self, entity: impl Into<EntityId>) -> EntityRef<'_> {
+        let id = entity.into();
+        let Some(entity) = self.get(id) else { panic!("there is no entity {}", id.0) };
+        entity
+    }
+
+    /// In the world, even if it is aboard something.
+    #[track_caller]
+    pub fn position(&self, entity: impl Into<EntityId>) -> DVec3 {
+        self.entity(entity).position()
+    }
+
+    /// Every field, whichever clients get it.
+    #[track_caller]
+    pub fn state<P: Prefab>(&self, entity: impl Into<EntityId>) -> &P {
+        let Some(state) = self.entity(entity).state() else { panic!("it is not a {}", type_name::<P>()) };
+        state
+    }
+
+    /// In order of id.
+    pub fn all<P: Prefab>(&self) -> Vec<EntityRef<'_>> {
+        let ghosts = self.sim.workers().flat_map(|worker| worker.ghosts());
+        let owned = self.sim.workers().flat_map(|worker| worker.owned()).map(|(entity, ..)| entity);
+        // One that is between two workers is only a ghost. Otherwise its owner's copy comes later, and wins.
+        let of_prefab = ghosts.chain(owned).filter(EntityRef::is::<P>);
+        of_prefab.map(|entity| (entity.id(), entity)).collect::<BTreeMap<_, _>>().into_values().collect()
+    }
+
+    #[track_caller]
+    pub fn only<P: Prefab>(&self) -> EntityId {
+        let all = self.all::<P>();
+        assert!(all.len() == 1, "there are {} of {}", all.len(), type_name::<P>());
+        all[0].id()
+    }
+}
