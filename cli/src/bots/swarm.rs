@@ -20,6 +20,7 @@ use super::walk::Atlas;
 /// for every datagram. It is also the resolution of the times they report.
 const SLICE: Duration = Duration::from_millis(2);
 const BOTS_PER_THREAD: usize = 1000;
+const RECONNECT_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Plan {
@@ -103,8 +104,17 @@ impl Swarm {
         Report::new(self.count, now - std::mem::replace(&mut self.since, now), tallies)
     }
 
-    /// Takes a last report, and has the bots say Goodbye.
+    /// Takes a last report, and has the bots say Goodbye. One that is between two gateways gets time to arrive,
+    /// so that the report tells it from one that is stuck.
     pub fn stop(mut self) -> Result<Report> {
+        let deadline = Now::real().mono + RECONNECT_PATIENCE;
+        let is_reconnecting = |(shared, thread): &(Arc<Shared>, JoinHandle<_>)| {
+            let tally = shared.tally();
+            !thread.is_finished() && tally.playing < tally.joined
+        };
+        while self.threads.iter().any(is_reconnecting) && Now::real().mono < deadline {
+            std::thread::sleep(SLICE);
+        }
         let report = self.report();
         self.join().map(|()| report)
     }
