@@ -4,24 +4,23 @@
 use glam::DVec3;
 use half::f16;
 
-use crate::{
-    Blob32, DecodeError, DriveInput, EntityRpc, MessageId, Reader, SpawnPlayer, Tick, Wire, WorkerMessage,
-    Writer,
-};
+use crate::{Blob32, DriveInput, EntityRpc, SpawnPlayer, Tick};
 
 pub const FIRST_KIND: u16 = 0xFF00;
 
+/// Declares an enum of `WorkerMessage` kinds. Those from `0xFF80` up pass only between workers, which declare them.
+#[macro_export]
 macro_rules! mesh_messages {
-    ($($(#[$meta:meta])* $kind:literal $name:ident($body:ty),)*) => {
+    ($vis:vis enum $enum:ident<$a:lifetime> { $($(#[$meta:meta])* $kind:literal $name:ident($body:ty),)* }) => {
         #[derive(Clone, Debug, PartialEq)]
-        pub enum MeshMessage<'a> {
+        $vis enum $enum<$a> {
             $($(#[$meta])* $name($body),)*
         }
 
-        impl<'a> MeshMessage<'a> {
+        impl<$a> $enum<$a> {
             /// None for a kind that this build does not know, which a newer peer may send during a rollout.
-            pub fn parse(message: &WorkerMessage<'a>) -> Result<Option<Self>, DecodeError> {
-                let mut r = Reader::new(message.payload);
+            pub fn parse(message: &$crate::WorkerMessage<$a>) -> Result<Option<Self>, $crate::DecodeError> {
+                let mut r = $crate::Reader::new(message.payload);
                 Ok(match message.kind {
                     $($kind => Some(Self::$name(r.get()?)),)*
                     _ => None,
@@ -30,14 +29,14 @@ macro_rules! mesh_messages {
         }
 
         /// The whole `WorkerMessage`, from its id byte on.
-        impl<'a> Wire<'a> for MeshMessage<'a> {
-            fn read(r: &mut Reader<'a>) -> Result<Self, DecodeError> {
-                let is_worker_message = r.get::<u8>()? == MessageId::WorkerMessage as u8;
-                Self::parse(&r.get()?)?.filter(|_| is_worker_message).ok_or(DecodeError::Invalid("mesh message"))
+        impl<$a> $crate::Wire<$a> for $enum<$a> {
+            fn read(r: &mut $crate::Reader<$a>) -> Result<Self, $crate::DecodeError> {
+                let is_worker_message = r.get::<u8>()? == $crate::MessageId::WorkerMessage as u8;
+                Self::parse(&r.get()?)?.filter(|_| is_worker_message).ok_or($crate::DecodeError::Invalid("mesh message"))
             }
 
-            fn write(&self, w: &mut Writer<'_>) {
-                w.put(&(MessageId::WorkerMessage as u8));
+            fn write(&self, w: &mut $crate::Writer<'_>) {
+                w.put(&($crate::MessageId::WorkerMessage as u8));
                 match self {
                     $(Self::$name(body) => w.put::<u16>(&$kind).put(body),)*
                 };
@@ -47,24 +46,26 @@ macro_rules! mesh_messages {
 }
 
 mesh_messages! {
-    /// Between workers: a message that is resent across reconnects until it is `Received`.
-    0xFF00 Numbered(Numbered<'a>),
-    /// Between workers: every `Numbered` up to this one has taken effect.
-    0xFF01 Received(u64),
-    /// Between workers: a `SpawnPlayer` that is following the pawn.
-    0xFF02 Claim(ForwardedClaim),
-    /// From a gateway, and between workers: a client's call.
-    0xFF03 Call(OrderedCall<'a>),
-    /// To a gateway: all of this tick's state has been sent.
-    0xFF04 TickEnd(Tick),
-    /// To a gateway: where else an entity's inputs should go.
-    0xFF05 InputCopies(InputCopies),
-    /// To a gateway: the game did not admit a player.
-    0xFF06 NotAdmitted(NotAdmitted),
-    /// To a gateway: what the game lets a player see.
-    0xFF07 View(PlayerView),
-    /// From a gateway: inputs for an entity that may be about to arrive. `net_id` is 0 for a pawn.
-    0xFF08 InputCopy(DriveInput<'a>),
+    pub enum MeshMessage<'a> {
+        /// Between workers: a message that is resent across reconnects until it is `Received`.
+        0xFF00 Numbered(Numbered<'a>),
+        /// Between workers: every `Numbered` up to this one has taken effect.
+        0xFF01 Received(u64),
+        /// Between workers: a `SpawnPlayer` that is following the pawn.
+        0xFF02 Claim(ForwardedClaim),
+        /// From a gateway, and between workers: a client's call.
+        0xFF03 Call(OrderedCall<'a>),
+        /// To a gateway: all of this tick's state has been sent.
+        0xFF04 TickEnd(Tick),
+        /// To a gateway: where else an entity's inputs should go.
+        0xFF05 InputCopies(InputCopies),
+        /// To a gateway: the game did not admit a player.
+        0xFF06 NotAdmitted(NotAdmitted),
+        /// To a gateway: what the game lets a player see.
+        0xFF07 View(PlayerView),
+        /// From a gateway: inputs for an entity that may be about to arrive. `net_id` is 0 for a pawn.
+        0xFF08 InputCopy(DriveInput<'a>),
+    }
 }
 
 wire_structs! {
