@@ -109,6 +109,8 @@ pub struct Rig {
     /// A paused client neither reads nor polls.
     pub is_paused: bool,
     pub events: Vec<String>,
+    /// Also gets what the gateways say.
+    pub listener: Box<dyn FnMut(Now, &Event)>,
     pub ports_used: BTreeSet<Port>,
     up: VecDeque<Datagram>,
     down: VecDeque<Datagram>,
@@ -152,6 +154,7 @@ impl Rig {
             route: Box::new(|_, dialled| (0..2).find(|index| address(*index) == dialled)),
             is_paused: false,
             events: vec![],
+            listener: Box::new(|_, _| {}),
             ports_used: BTreeSet::new(),
             up: VecDeque::new(),
             down: VecDeque::new(),
@@ -226,7 +229,10 @@ impl Rig {
         if self.is_paused {
             return;
         }
-        let mut on_event = |event: Event| note(&mut self.events, event);
+        let mut on_event = |event: Event| {
+            (self.listener)(now, &event);
+            note(&mut self.events, event);
+        };
         while let Some(sent) = self.down.pop_front_if(|sent| sent.arrives.mono <= now.mono) {
             self.client.handle_datagram(now, sent.port, sent.address, &sent.bytes, &mut on_event);
         }

@@ -2,5 +2,6 @@
 
 mod harness;
 mod inputs;
+mod prediction;
 mod replicas;
 mod session;
