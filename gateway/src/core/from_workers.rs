@@ -115,6 +115,9 @@ impl Gateway {
                         .slot_of(copies.net_id)
                         .filter(|slot| self.replicas[*slot].route == worker)
                     {
+                        if !copies.workers.iter().all(|worker| self.links.is_up(Peer::Worker(*worker))) {
+                            self.subscriptions.hurry();
+                        }
                         self.replicas[slot].input_copies = copies.workers.into();
                     }
                 }
@@ -180,7 +183,10 @@ impl Gateway {
                 self.update_replica(slot, worker, spawn)?
             }
             Message::EntityRedirect(redirect) => self.on_redirect(now, slot, worker, redirect),
-            Message::EntityDespawn(_) if is_current => self.remove_replica(now, slot, false),
+            Message::EntityDespawn(_) if is_current => {
+                self.put_riders_out(slot);
+                self.remove_replica(now, slot, false)
+            }
             Message::EntityForget(_) if is_current => self.remove_replica(now, slot, true),
             _ if is_current => self.relay(slot, delivery, message)?,
             _ => self.metrics.stale.inc(),
@@ -204,6 +210,12 @@ impl Gateway {
                 let slot = self.replicas.insert(replica);
                 self.take_ownership(slot, worker, spawn);
                 self.offer_new_replica(slot);
+                if self.topology.interior(spawn.net_id).is_some() {
+                    self.subscriptions.hurry();
+                }
+                if !self.replicas.riders(spawn.net_id).is_empty() {
+                    self.alert_players(slot);
+                }
             }
             // A claimed pawn has moved on, and its worker announces it once it is linked.
             Message::EntityRedirect(redirect) => {
@@ -230,7 +242,7 @@ impl Gateway {
             replica.transit.is_some_and(|transit| transit.link_lost) && spawn.epoch == replica.epoch;
         let last_heard = replica.tick.take_if(|_| missed_entries);
         self.take_ownership(slot, worker, spawn);
-        self.relay_spawn(slot, had_observers);
+        self.relay_spawn(slot, had_observers.min(self.replicas[slot].observers.len()));
         if missed_entries {
             self.relay_whole_pose(slot, last_heard.map_or(self.clock.tick(), |tick| tick + 1));
         }
@@ -248,6 +260,7 @@ impl Gateway {
             (replica.container, replica.transform) =
                 (container, Transform { position, rotation, scale, velocity, ..replica.transform });
             self.replicas.place(slot, self.topology.world().map(|world| &**world));
+            self.follow_container(slot);
         }
         if self.replicas[slot].is_always_relevant() || self.replicas[slot].radius().is_some() {
             self.replicas.wide.insert(slot);
@@ -350,6 +363,7 @@ impl Gateway {
             self.hide(observer, slot);
         }
         let replica = self.replicas.remove(slot);
+        self.replicas.place_riders(replica.net_id, self.topology.world().map(|world| &**world));
         replica
             .held
             .iter()

@@ -3,7 +3,7 @@
 use nebula_transport::Delivery;
 use nebula_wire::glam::DVec3;
 use nebula_wire::mesh::FocusMode;
-use nebula_wire::{EntityDespawn, Grid, Message, Priority, Tick};
+use nebula_wire::{EntityDespawn, Grid, Message, Priority, TICK_SECONDS, Tick};
 use smallvec::SmallVec;
 
 use super::Gateway;
@@ -16,16 +16,25 @@ const EXIT_TICKS: u64 = 60;
 const MAX_HINT_DISTANCE: f64 = 60.0;
 const NEAR: f32 = 30.0;
 const MIDDLE: f32 = 80.0;
+/// In metres. A fast entity is sent more often than its tier, so that it goes no further between updates.
+const MAX_TRAVEL: f32 = 4.0;
 /// Up to this many new entities a tick are offered to clients at once. More wait for the next evaluation.
 pub const PROMPT_OFFERS: u32 = 64;
 const MAX_PAST_VIEWS: usize = 2048;
 
 /// The places that a client sees from.
-pub type Foci = SmallVec<[DVec3; 8]>;
+pub type Foci = SmallVec<[DVec3; 9]>;
+
+/// The bound keeps the arithmetic on regions finite, whatever point was asked for.
+pub fn is_sane(focus: &DVec3) -> bool {
+    focus.is_finite() && focus.abs().max_element() < 1e12
+}
 
 impl Client {
     pub fn foci(&self, replicas: &Replicas) -> Foci {
-        let pawn = self.session.pawn.map(|pawn| replicas[pawn].position);
+        let placed = self.session.pawn.filter(|pawn| replicas[*pawn].is_placed);
+        let pawn = placed.map(|pawn| replicas[pawn].position);
+        let ahead = placed.and_then(|pawn| Some(replicas[pawn].position + replicas.lead(pawn)?));
         let Some(view) = self.session.policy.as_ref().map(|policy| &policy.view) else { return Foci::new() };
         let hint = self.hint.point.and_then(|point| match view.focus_mode {
             FocusMode::FREE => Some(point),
@@ -34,9 +43,13 @@ impl Client {
             }
             _ => None,
         });
-        // The bound keeps the arithmetic on regions finite, whatever point was asked for.
-        let is_sane = |focus: &DVec3| focus.is_finite() && focus.abs().max_element() < 1e12;
-        pawn.into_iter().chain(hint).chain(view.foci.iter().copied()).filter(is_sane).collect()
+        pawn.into_iter().chain(ahead).chain(hint).chain(view.foci.iter().copied()).filter(is_sane).collect()
+    }
+
+    /// The net ids of what it holds at any distance: its pawn, what it drives and what the game pins.
+    pub fn named<'c>(&'c self, replicas: &'c Replicas) -> impl Iterator<Item = u64> + 'c {
+        let pinned = self.session.policy.iter().flat_map(|policy| &policy.view.pinned);
+        pinned.chain(&self.session.driven).copied().chain(self.session.pawn.map(|pawn| replicas[pawn].net_id))
     }
 
     /// Until the game has said what is hidden from a player, only the default group is known not to be.
@@ -49,8 +62,10 @@ impl Client {
 /// One client's point of view.
 struct Viewer<'a> {
     client: &'a Client,
+    replicas: &'a Replicas,
     foci: Foci,
     radius: f64,
+    is_unthinned: bool,
 }
 
 enum Standing {
@@ -65,8 +80,8 @@ impl Viewer<'_> {
     #[inline]
     fn judge(&self, replica: &Replica) -> Standing {
         let session = &self.client.session;
-        let is_own = session.policy.is_some() && replica.is_steered_by(session.client_id);
-        if replica.region.is_none() || !is_own && !self.client.may_see_group(replica.outline.interest_group) {
+        let is_own = session.policy.is_some() && self.is_own(replica);
+        if !replica.is_placed || !is_own && !self.client.may_see_group(replica.outline.interest_group) {
             return Standing::Forbidden;
         }
         let distance = self
@@ -76,10 +91,14 @@ impl Viewer<'_> {
             .fold(f64::INFINITY, f64::min)
             .sqrt();
         let radius = replica.radius().map_or(self.radius, f64::from);
-        let is_pinned =
-            || session.policy.as_ref().is_some_and(|policy| policy.view.pinned.contains(&replica.net_id));
+        let is_pinned = || {
+            let pinned = session.policy.iter().flat_map(|policy| &policy.view.pinned);
+            pinned.clone().any(|net_id| *net_id == replica.net_id) || self.carries(replica, pinned.copied())
+        };
         match distance {
             _ if is_own => Standing::Inside(0.0),
+            // A rider comes and goes with its carrier.
+            _ if replica.carrier().is_some() => Standing::Inside(distance as f32),
             _ if distance <= radius || replica.is_always_relevant() || is_pinned() => {
                 Standing::Inside(distance as f32)
             }
@@ -87,17 +106,42 @@ impl Viewer<'_> {
             _ => Standing::Outside(distance as f32),
         }
     }
-}
 
-/// Ticks for each update. 0 is none.
-fn divisor(priority: Priority, distance: f32) -> u8 {
-    let tiers = match priority {
-        Priority::High => [1, 1, 4],
-        Priority::Normal => [1, 4, 12],
-        Priority::Low => [4, 12, 12],
-        Priority::Background => [4, 0, 0],
-    };
-    tiers[usize::from(distance > NEAR) + usize::from(distance > MIDDLE)]
+    /// Whether the client steers it, or something aboard it.
+    #[inline]
+    fn is_own(&self, replica: &Replica) -> bool {
+        let session = &self.client.session;
+        let pawn = session.pawn.into_iter().map(|pawn| self.replicas[pawn].net_id);
+        replica.is_steered_by(session.client_id)
+            || self.carries(replica, pawn.chain(session.driven.iter().copied()))
+    }
+
+    #[inline]
+    fn carries(&self, carrier: &Replica, net_ids: impl Iterator<Item = u64>) -> bool {
+        !self.replicas.aboard.is_empty()
+            && !self.replicas.riders(carrier.net_id).is_empty()
+            && net_ids
+                .filter_map(|net_id| self.replicas.slot_of(net_id))
+                .any(|rider| self.replicas.carriers(rider).any(|net_id| net_id == carrier.net_id))
+    }
+
+    /// Ticks for each update. 0 is none.
+    fn divisor(&self, replica: &Replica, distance: f32) -> u8 {
+        let tiers = match replica.outline.interest_flags.priority() {
+            _ if self.is_unthinned || self.is_own(replica) => return 1,
+            Priority::High => [1, 1, 4],
+            Priority::Normal => [1, 4, 12],
+            Priority::Low => [4, 12, 12],
+            Priority::Background => [4, 0, 0],
+        };
+        let tier = tiers[usize::from(distance > NEAR) + usize::from(distance > MIDDLE)];
+        let most = MAX_TRAVEL / (replica.transform.velocity.length() * TICK_SECONDS);
+        // Only these divide the cycle of `Latest::phase`.
+        [12, 6, 4, 3, 2]
+            .into_iter()
+            .find(|ticks| *ticks <= tier && f32::from(*ticks) <= most)
+            .unwrap_or(tier.min(1))
+    }
 }
 
 impl Gateway {
@@ -105,14 +149,11 @@ impl Gateway {
         let client = &self.clients[slot];
         Viewer {
             client,
+            replicas: &self.replicas,
+            is_unthinned: self.config.options.no_rate_tiers,
             foci: client.foci(&self.replicas),
             radius: self.config.options.interest_radius.into(),
         }
-    }
-
-    fn divisor_for(&self, client_id: u64, replica: &Replica, distance: f32) -> u8 {
-        let is_unthinned = self.config.options.no_rate_tiers || replica.is_steered_by(client_id);
-        if is_unthinned { 1 } else { divisor(replica.outline.interest_flags.priority(), distance) }
     }
 
     /// Removes from a client's view what no longer belongs in it, and queues what now does.
@@ -120,7 +161,6 @@ impl Gateway {
         let mut view = std::mem::take(&mut self.clients[slot].view);
         let (mut entering, mut leaving) = (std::mem::take(&mut self.fanout.candidates), Vec::new());
         let (viewer, present) = (self.viewer(slot), self.clock.tick());
-        let session = &viewer.client.session;
         for (&replica_slot, seen) in &mut view {
             let replica = &self.replicas[replica_slot];
             (seen.distance, seen.leaves_at) = match viewer.judge(replica) {
@@ -131,7 +171,7 @@ impl Gateway {
             if seen.leaves_at.is_some_and(|at| present >= at) {
                 leaving.push(replica_slot);
             }
-            seen.retier(self.divisor_for(session.client_id, replica, seen.distance), present);
+            seen.retier(viewer.divisor(replica, seen.distance), present);
         }
 
         let mut consider = |replica_slot: ReplicaSlot| {
@@ -146,9 +186,10 @@ impl Gateway {
                 self.replicas.in_region(region).iter().copied().for_each(&mut consider)
             });
         }
-        let pinned = session.policy.iter().flat_map(|policy| &policy.view.pinned);
-        let named = pinned.chain(&session.driven).filter_map(|net_id| self.replicas.slot_of(*net_id));
-        named.chain(session.pawn).chain(self.replicas.wide.iter().copied()).for_each(consider);
+        let named = viewer.client.named(&self.replicas).filter_map(|net_id| self.replicas.slot_of(net_id));
+        let riders = view.keys().filter(|_| !self.replicas.aboard.is_empty());
+        let riders = riders.flat_map(|held| self.replicas.riders(self.replicas[*held].net_id));
+        named.chain(riders.chain(&self.replicas.wide).copied()).for_each(consider);
         entering.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
 
         let foci = viewer.foci;
@@ -162,8 +203,7 @@ impl Gateway {
         client.entering.extend(entering.drain(..).map(|(_, net_id)| net_id));
         (client.view, client.evaluate_now, self.fanout.candidates) = (view, false, entering);
         for replica_slot in leaving {
-            self.replicas[replica_slot].observers.retain(|observer| *observer != slot);
-            self.hide(slot, replica_slot);
+            self.drop_from_view(slot, replica_slot);
         }
         self.update_rows(slot, &foci);
         self.evaluate_far(slot, &foci);
@@ -212,11 +252,18 @@ impl Gateway {
     /// Puts an entity in a client's view, unless it is there. Returns whether it did.
     pub(super) fn show(&mut self, slot: ClientSlot, replica_slot: ReplicaSlot, distance: f32) -> bool {
         let replica = &self.replicas[replica_slot];
-        if self.clients[slot].view.contains_key(&replica_slot) || replica.region.is_none() {
+        if self.clients[slot].view.contains_key(&replica_slot)
+            || !replica.is_placed
+            || !self.has_carrier(slot, replica_slot)
+        {
             return false;
         }
-        let divisor = self.divisor_for(self.clients[slot].session.client_id, replica, distance);
+        let replica = &self.replicas[replica_slot];
+        let divisor = self.viewer(slot).divisor(replica, distance);
         let client = &mut self.clients[slot];
+        client
+            .entering
+            .extend(self.replicas.riders(replica.net_id).iter().map(|rider| self.replicas[*rider].net_id));
         let view_seq = client.past_views.remove(&replica.net_id).unwrap_or(0).wrapping_add(1).max(1);
         let due = if divisor == 0 { Tick(u64::MAX) } else { replica.tick.unwrap_or_default() + 1 };
         client
@@ -229,10 +276,22 @@ impl Gateway {
         true
     }
 
-    /// Takes an entity out of a client's view. The caller takes the client out of the entity's observers.
+    pub(super) fn drop_from_view(&mut self, slot: ClientSlot, replica: ReplicaSlot) {
+        self.replicas[replica].observers.retain(|observer| *observer != slot);
+        self.hide(slot, replica);
+    }
+
+    /// Takes an entity out of a client's view, after its riders. The caller takes the client out of the entity's observers.
     pub(super) fn hide(&mut self, slot: ClientSlot, replica_slot: ReplicaSlot) {
+        let Some(Seen { view_seq, .. }) = self.clients[slot].view.swap_remove(&replica_slot) else { return };
+        let net_id = self.replicas[replica_slot].net_id;
+        for index in 0..self.replicas.riders(net_id).len() {
+            let rider = self.replicas.riders(net_id)[index];
+            if self.clients[slot].view.contains_key(&rider) {
+                self.drop_from_view(slot, rider);
+            }
+        }
         let (client, replica) = (&mut self.clients[slot], &self.replicas[replica_slot]);
-        let Some(Seen { view_seq, .. }) = client.view.swap_remove(&replica_slot) else { return };
         // Counting from 1 again is safe, since a despawn and the next spawn share one ordered channel.
         if client.past_views.len() == MAX_PAST_VIEWS {
             client.past_views.clear();

@@ -1,7 +1,7 @@
 //! The gateway's Prometheus metrics.
 
 use nebula_peers::{Drops, MetricSet};
-use prometheus::{IntCounter, IntCounterVec, IntGauge, Registry};
+use prometheus::{Histogram, IntCounter, IntCounterVec, IntGauge, Registry};
 
 pub struct Metrics {
     pub clients: IntGauge,
@@ -13,6 +13,7 @@ pub struct Metrics {
     pub updates: IntCounter,
     pub deferred_updates: IntCounter,
     pub sent_bytes: IntCounter,
+    pub handover_stall: Histogram,
 
     pub drops: Drops,
     pub malformed: IntCounter,
@@ -48,6 +49,11 @@ impl Metrics {
                 "Movements that had to wait for a client's byte budget",
             ),
             sent_bytes: set.counter("nebula_gateway_sent_bytes_total", "Bytes of messages to clients"),
+            handover_stall: set.histogram(
+                "nebula_gateway_handover_stall_seconds",
+                "How late a moving entity's first movement from its new worker was",
+                &[0.001, 0.005, 0.01, 0.017, 0.025, 0.034, 0.05, 0.067, 0.084, 0.1, 0.15, 0.25, 0.5, 1.0],
+            ),
             malformed: drops.reason("malformed_message"),
             unexpected: drops.reason("unexpected_message"),
             unauthorized: drops.reason("unauthorized"),

@@ -1,6 +1,7 @@
 //! The gateway's core. It opens no socket and reads no clock.
 
 mod admission;
+mod carriers;
 mod client;
 mod fanout;
 mod far;

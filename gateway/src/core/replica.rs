@@ -8,10 +8,10 @@ use foldhash::HashMap;
 use nebula_wire::glam::DVec3;
 use nebula_wire::{
     Audience, AudienceSet, AudienceSets, Blob32, ChunkFlags, ContainerRef, DecodeError, EncodeError,
-    EntitySpawn, Fields, Grid, InterestFlags, List, MapEntry, MapOp, MapSection, Message, RawMap, SyncChunk,
+    EntitySpawn, Fields, InterestFlags, List, MapEntry, MapOp, MapSection, Message, RawMap, SyncChunk,
     SyncChunks, Tick, Transform,
 };
-use nebula_world::{Frame, World};
+use nebula_world::World;
 use slab::Slab;
 use smallvec::SmallVec;
 
@@ -58,8 +58,13 @@ pub struct Replica {
     /// How often the wire's tick had wrapped when clients last heard one.
     pub wraps: u32,
     pub position: DVec3,
-    /// None while its container is unknown, and then nobody sees it.
+    /// False while its container or a carrier is unknown, and then nobody sees it.
+    pub is_placed: bool,
+    /// None for a rider, which is found through its carrier.
     pub region: Option<u64>,
+    pub filed_aboard: Option<u64>,
+    /// The last entry of a moving entity: its epoch, and when the next should come.
+    pub expected: Option<(u32, Instant)>,
     pub observers: Vec<ClientSlot>,
 
     pub vars: Vec<u8>,
@@ -204,14 +209,6 @@ impl Replica {
     }
 }
 
-pub fn frame_of(container: ContainerRef, world: Option<&World>) -> Option<&Frame> {
-    match container {
-        ContainerRef::None => Some(&Frame::IDENTITY),
-        ContainerRef::Static(index) => Some(&world?.containers().get(usize::from(index))?.frame),
-        ContainerRef::Runtime(_) | ContainerRef::Carried(_) => None,
-    }
-}
-
 #[derive(Default)]
 pub struct Replicas {
     slab: Slab<Replica>,
@@ -219,6 +216,8 @@ pub struct Replicas {
     pub latest: Vec<Latest>,
     by_id: HashMap<u64, ReplicaSlot>,
     by_region: HashMap<u64, Vec<ReplicaSlot>>,
+    /// Riders, by the net id of their carrier.
+    pub aboard: HashMap<u64, Vec<ReplicaSlot>>,
     /// Those that can be seen from beyond the gateway's radius.
     pub wide: BTreeSet<ReplicaSlot>,
     /// Those that are in transit or hold messages.
@@ -243,6 +242,10 @@ impl Replicas {
         self.slab.iter().map(|(slot, replica)| (slot as ReplicaSlot, replica))
     }
 
+    pub fn has_ended(&self, net_id: u64) -> bool {
+        self.ended.contains_key(&net_id) && self.slot_of(net_id).is_none()
+    }
+
     pub fn in_region(&self, region: u64) -> &[ReplicaSlot] {
         self.by_region.get(&region).map_or(&[], Vec::as_slice)
     }
@@ -257,22 +260,12 @@ impl Replicas {
     }
 
     pub fn remove(&mut self, slot: ReplicaSlot) -> Replica {
-        self.file(slot, None);
+        self.file(slot, None, None);
         self.wide.remove(&slot);
         self.unsettled.remove(&slot);
         let replica = self.slab.remove(slot as usize);
         self.by_id.remove(&replica.net_id);
         replica
-    }
-
-    /// Works out where a replica is in the world, after its pose has changed.
-    #[inline]
-    pub fn place(&mut self, slot: ReplicaSlot, world: Option<&World>) {
-        let replica = &mut self[slot];
-        let position =
-            frame_of(replica.container, world).map(|frame| frame.to_world(replica.transform.position));
-        replica.position = position.unwrap_or_default();
-        self.file(slot, position.map(|position| Grid::STANDARD.region(position)));
     }
 
     pub fn place_all(&mut self, world: &World) {
@@ -289,20 +282,33 @@ impl Replicas {
         self.slab[slot as usize].describe(client_id, view_seq, &mut self.spawn_buffers)
     }
 
+    /// Files a replica under its region, or else under its carrier.
     #[inline]
-    fn file(&mut self, slot: ReplicaSlot, region: Option<u64>) {
-        let old = std::mem::replace(&mut self[slot].region, region);
-        if old == region {
-            return;
-        }
-        if let Some((old, slots)) = old.and_then(|old| Some((old, self.by_region.get_mut(&old)?))) {
-            slots.retain(|filed| *filed != slot);
-            if slots.is_empty() {
-                self.by_region.remove(&old);
-            }
-        }
-        region.into_iter().for_each(|region| self.by_region.entry(region).or_default().push(slot));
+    pub fn file(&mut self, slot: ReplicaSlot, region: Option<u64>, carrier: Option<u64>) {
+        let replica = &mut self.slab[slot as usize];
+        refile(&mut self.by_region, slot, &mut replica.region, region);
+        refile(&mut self.aboard, slot, &mut replica.filed_aboard, carrier);
     }
+}
+
+#[inline]
+fn refile(
+    index: &mut HashMap<u64, Vec<ReplicaSlot>>,
+    slot: ReplicaSlot,
+    filed: &mut Option<u64>,
+    key: Option<u64>,
+) {
+    let old = std::mem::replace(filed, key);
+    if old == key {
+        return;
+    }
+    if let Some((old, slots)) = old.and_then(|old| Some((old, index.get_mut(&old)?))) {
+        slots.retain(|filed| *filed != slot);
+        if slots.is_empty() {
+            index.remove(&old);
+        }
+    }
+    key.into_iter().for_each(|key| index.entry(key).or_default().push(slot));
 }
 
 impl Index<ReplicaSlot> for Replicas {

@@ -8,8 +8,10 @@ use nebula_wire::glam::DVec3;
 use nebula_wire::{Grid, InterestSubscribe, Message, Now, SubscribeFlags, region_set_hash};
 use smallvec::SmallVec;
 
+use super::client::ReplicaSlot;
 use super::from_workers::FOLLOW_AFTER;
-use super::interest::EXIT_MARGIN;
+use super::interest::{EXIT_MARGIN, is_sane};
+use super::replica::Replicas;
 use super::{Gateway, Table};
 
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -21,6 +23,8 @@ const SEARCH_TIME: Duration = Duration::from_secs(2);
 const AUDIT_INTERVAL: Duration = Duration::from_secs(30);
 /// An entity can be this far outside its worker's containers: the ghost band and the handover's hysteresis.
 const STRAY_METRES: f64 = 4.35;
+/// The width of a region.
+const PATH_STEP: f64 = 64.0;
 const MAX_LISTED: usize = u16::MAX as usize;
 
 /// What one worker is asked for.
@@ -122,6 +126,13 @@ impl Subscriptions {
     }
 }
 
+/// Points along the way that a fast entity is about to go.
+fn path_of(slot: ReplicaSlot, replicas: &Replicas) -> impl Iterator<Item = DVec3> {
+    let (start, lead) = (replicas.outermost(slot).position, replicas.lead(slot).unwrap_or_default());
+    let steps = (lead.length() / PATH_STEP).ceil();
+    (1..=steps as u32).map(move |step| start + lead * f64::from(step) / steps).filter(is_sane)
+}
+
 /// The workers that may own an entity in a region.
 fn workers_of(region: u64, topology: &Topology) -> SmallVec<[u16; 4]> {
     let (mut workers, (min, max)) = (SmallVec::new(), Grid::STANDARD.bounds(region));
@@ -166,17 +177,24 @@ impl Gateway {
         let reach = f64::from(self.config.options.interest_radius) + EXIT_MARGIN + SUBSCRIBE_MARGIN;
         let (mut needed, mut named) = (BTreeSet::new(), BTreeSet::new());
         for client in self.clients.served() {
-            for focus in client.foci(&self.replicas).iter().map(|focus| Grid::STANDARD.region(*focus)) {
+            let path = client.session.pawn.into_iter().flat_map(|pawn| path_of(pawn, &self.replicas));
+            for focus in
+                client.foci(&self.replicas).into_iter().chain(path).map(|at| Grid::STANDARD.region(at))
+            {
                 if held.foci.insert(focus, now.mono + LINGER).is_none() {
                     held.count(focus, reach, true, topology);
                 }
             }
             let session = &client.session;
             needed.extend(session.placing.as_ref().and_then(|placing| placing.worker));
-            needed.extend(session.pawn.map(|pawn| self.replicas[pawn].route));
-            named.extend(
-                session.policy.iter().flat_map(|policy| &policy.view.pinned).chain(&session.driven).copied(),
-            );
+            for net_id in client.named(&self.replicas) {
+                let slot = self.replicas.slot_of(net_id);
+                named.extend(slot.into_iter().flat_map(|slot| self.replicas.carriers(slot)));
+                match slot.filter(|slot| Some(*slot) == session.pawn).map(|pawn| &self.replicas[pawn]) {
+                    Some(pawn) => needed.extend(pawn.input_copies.iter().copied().chain([pawn.route])),
+                    None => _ = named.insert(net_id),
+                }
+            }
         }
         let left: Vec<u64> =
             held.foci.iter().filter(|(_, until)| now.mono >= **until).map(|(focus, _)| *focus).collect();
@@ -219,8 +237,23 @@ impl Gateway {
         foci.sort_unstable();
         held.by_worker.retain(|_, regions| !regions.is_empty());
         let entities: Vec<u64> = named.into_iter().take(MAX_LISTED).collect();
+        // The worker of a leased interior has its riders wherever the carrier goes.
+        let mut interiors: BTreeMap<u16, BTreeSet<u64>> = BTreeMap::new();
+        for (carrier, worker) in topology.interiors() {
+            let Some(slot) = self.replicas.slot_of(carrier).filter(|slot| self.replicas[*slot].is_placed)
+            else {
+                continue;
+            };
+            let (regions, position) =
+                (interiors.entry(worker).or_default(), self.replicas.outermost(slot).position);
+            for point in path_of(slot, &self.replicas).chain([position]).filter(is_sane) {
+                Grid::STANDARD.around(point, PATH_STEP, |region| _ = regions.insert(region));
+            }
+        }
+        needed.extend(interiors.keys());
         let request = |worker: u16| {
-            let regions = held.by_worker.get(&worker).cloned().unwrap_or_default();
+            let mut regions = held.by_worker.get(&worker).cloned().unwrap_or_default();
+            regions.extend(interiors.get(&worker).into_iter().flatten());
             (worker, Request { regions, foci: foci.clone(), entities: entities.clone() })
         };
         needed.into_iter().chain(wide).chain(held.by_worker.keys().copied()).map(request).collect()

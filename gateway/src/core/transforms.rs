@@ -1,14 +1,14 @@
 //! Taking in workers' transforms, and keeping the newest of each entity ready to send.
 
 use nebula_transport::Delivery;
+use nebula_wire::glam::Vec3;
 use nebula_wire::{
     ContainerRef, EntryHeader, Ext, Fields, MAX_ENTRY_BYTES, MessageId, Now, OwnerState, PROTOCOL_VERSION,
-    RawEntry, Reader, StateBatch, StateEntry, StatePacket, Tick, Writer,
+    RawEntry, Reader, StateBatch, StateEntry, StatePacket, TICK_PERIOD, Tick, Writer,
 };
 
 use super::Gateway;
 use super::client::{ClientSlot, ReplicaSlot};
-use super::replica::frame_of;
 
 /// An entity's newest sequenced entry. Keeping only this is what lets a slow client skip to the present.
 #[derive(Clone, Copy)]
@@ -55,7 +55,7 @@ impl Gateway {
         for entry in batch.entries.iter() {
             match self.replicas.slot_of(entry.header.net_id) {
                 Some(slot) if self.accept_owner(slot, worker, entry.header.epoch) => {
-                    self.on_entry(slot, tick, entry, &mut encoded)
+                    self.on_entry(now, slot, tick, entry, &mut encoded)
                 }
                 Some(_) => {}
                 None => self.metrics.stale.inc(),
@@ -65,23 +65,37 @@ impl Gateway {
     }
 
     #[inline]
-    fn on_entry(&mut self, slot: ReplicaSlot, tick: Tick, mut entry: RawEntry<'_>, encoded: &mut Vec<u8>) {
-        let (replica, world) = (&mut self.replicas[slot], self.topology.world().map(|world| &**world));
-        if replica.tick.is_some_and(|last| tick <= last) {
+    fn on_entry(
+        &mut self,
+        now: Now,
+        slot: ReplicaSlot,
+        tick: Tick,
+        mut entry: RawEntry<'_>,
+        encoded: &mut Vec<u8>,
+    ) {
+        let (replicas, world) = (&mut self.replicas, self.topology.world().map(|world| &**world));
+        let EntryHeader { container, fields, epoch, .. } = entry.header;
+        let has_moved_over = container != replicas[slot].container;
+        let is_aboard_ended =
+            || matches!(container, ContainerRef::Carried(carrier) if replicas.has_ended(carrier));
+        if replicas[slot].tick.is_some_and(|last| tick <= last) || has_moved_over && is_aboard_ended() {
             return self.metrics.stale.inc();
         }
-        let EntryHeader { container, fields, .. } = entry.header;
-        if container != replica.container {
-            if let (Some(from), Some(to)) = (frame_of(replica.container, world), frame_of(container, world)) {
-                replica.transform.position = to.to_local(from.to_world(replica.transform.position));
-                replica.transform.rotation =
-                    (to.rotation.inverse() * from.rotation).as_quat() * replica.transform.rotation;
-            }
-            // So that it follows the container's row.
+        if has_moved_over {
+            replicas.convert(slot, container, world);
+            // So that it follows the container's row, or the carrier's spawn.
             entry.header.fields = fields | Fields::RELIABLE;
         }
+        let replica = &mut replicas[slot];
         entry.apply(&mut replica.transform);
-        (replica.tick, replica.container) = (Some(tick), container);
+        let stride = replica.tick.replace(tick).map_or(1, |last| (tick - last).min(255) as u32);
+        let is_moving = replica.transform.velocity != Vec3::ZERO;
+        let expected = is_moving.then(|| (epoch, now.mono + TICK_PERIOD * stride));
+        if let Some((_, due)) = std::mem::replace(&mut replica.expected, expected)
+            .filter(|(last_epoch, _)| *last_epoch != epoch && !replica.observers.is_empty())
+        {
+            self.metrics.handover_stall.observe((now.mono - due).as_secs_f64());
+        }
 
         let is_reliable = entry.header.fields.has(Fields::RELIABLE);
         replica.axes.0 |= if is_reliable { 0 } else { fields.0 & Fields::AXES.0 };
@@ -93,15 +107,16 @@ impl Gateway {
             let header = EntryHeader { fields: entry.header.fields | replica.axes, ..entry.header };
             StateEntry { header, ext: entry.ext, transform: replica.transform }.encode(encoded);
         }
-        let (net_id, worker) = (replica.net_id, replica.route);
+        let (net_id, worker, region) = (replica.net_id, replica.route, replica.region);
         self.replicas.place(slot, world);
+        if has_moved_over {
+            self.follow_container(slot);
+        }
         self.respawn_at_wrap(slot, tick);
-
         if fields.has(Fields::TELEPORT)
-            && let Some(&owner) = self.clients.by_id.get(&self.replicas[slot].owner_client_id)
+            || self.replicas[slot].region != region && self.replicas.lead(slot).is_some()
         {
-            self.clients[owner].evaluate_now = true;
-            self.subscriptions.hurry();
+            self.alert_players(slot);
         }
 
         let latest = &mut self.replicas.latest[slot as usize];
@@ -127,11 +142,6 @@ impl Gateway {
     }
 
     fn relay_entry(&mut self, slot: ReplicaSlot, tick: Tick, entry: &[u8]) {
-        if self.replicas[slot].region.is_none() {
-            return std::mem::take(&mut self.replicas[slot].observers)
-                .into_iter()
-                .for_each(|observer| self.hide(observer, slot));
-        }
         for place in 0..self.replicas[slot].observers.len() {
             let observer = self.replicas[slot].observers[place];
             if self.is_current_on(observer, slot) {

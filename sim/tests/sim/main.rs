@@ -8,6 +8,7 @@ mod interest;
 mod leases;
 mod replication;
 mod sessions;
+mod stand_in_carriers;
 mod stand_in_gateway;
 mod stand_in_workers;
 mod strain;

@@ -8,15 +8,15 @@ use nebula_wire::*;
 
 use crate::support::*;
 
-const PAWN: u64 = 1000;
-const THING: u64 = 2000;
+pub const PAWN: u64 = 1000;
+pub const THING: u64 = 2000;
 
-struct Stage {
-    sim: Sim,
+pub struct Stage {
+    pub sim: Sim,
     client: usize,
 }
 
-fn spawn(net_id: u64, epoch: u32) -> EntitySpawn<'static> {
+pub fn spawn(net_id: u64, epoch: u32) -> EntitySpawn<'static> {
     EntitySpawn {
         net_id,
         epoch,
@@ -28,8 +28,18 @@ fn spawn(net_id: u64, epoch: u32) -> EntitySpawn<'static> {
 
 impl Stage {
     /// A client with a pawn, and `THING` at epoch 5 on `p1`.
-    fn new() -> Self {
-        let mut sim = Sim::new(Setup { puppets: true, ..Setup::default() });
+    pub fn new() -> Self {
+        let mut stage = Self::in_world(Setup::default());
+        stage.sim.until("both links", |sim| sim.puppet("p1").is_linked() && sim.puppet("p2").is_linked());
+        stage.sim.run_ms(300);
+        stage.say("p1", Reliable, Message::EntitySpawn(spawn(THING, 5)));
+        assert!(stage.client().holds(THING));
+        stage
+    }
+
+    /// A client with a pawn in the middle of `c0`.
+    pub fn in_world(setup: Setup) -> Self {
+        let mut sim = Sim::new(Setup { puppets: true, ..setup });
         let client = sim.greet("g1", RawClient::hello());
         let home = sim.owner_of("c0");
         sim.until("the claim", |sim| only!(sim.puppet(&home), SpawnPlayer).count() > 0);
@@ -44,19 +54,15 @@ impl Stage {
             Reliable,
             Message::EntitySpawn(EntitySpawn { owner_client_id: client_id, ..spawn(PAWN, 1) }),
         );
-        stage.sim.until("both links", |sim| sim.puppet("p1").is_linked() && sim.puppet("p2").is_linked());
-        stage.sim.run_ms(300);
-        stage.say("p1", Reliable, Message::EntitySpawn(spawn(THING, 5)));
-        assert!(stage.client().holds(THING));
         stage
     }
 
-    fn client(&self) -> &RawClient {
+    pub fn client(&self) -> &RawClient {
         &self.sim.raw[self.client]
     }
 
     /// Returns what the client got because of it.
-    fn say(&mut self, worker: &str, delivery: Delivery, message: Message<'_>) -> Vec<Message<'_>> {
+    pub fn say(&mut self, worker: &str, delivery: Delivery, message: Message<'_>) -> Vec<Message<'_>> {
         let before = self.client().log.len();
         self.sim.puppet_mut(worker).send(delivery, &message);
         self.sim.run_ms(20);
