@@ -50,6 +50,8 @@ struct Predicted<M: Movement> {
     input: M::Input,
     /// None until there is a state to start from.
     outcome: Option<(Pose, M::State)>,
+    /// The pose before the tick, in the space of its outcome.
+    start: Option<Pose>,
 }
 
 /// Predicts the player's pawn, or a vehicle that the player drives. Pass it every [`Event`], and call
@@ -136,7 +138,7 @@ impl<M: Movement> Predictor<M> {
             Writer::append(bytes, |w| input.write(w)).expect("an input fits a datagram");
             // A clock that was set back sends some ticks again.
             while ahead.pop_back_if(|old| !is_after(tick, old.tick)).is_some() {}
-            ahead.push_back(Predicted { tick, input, outcome: None });
+            ahead.push_back(Predicted { tick, input, outcome: None, start: None });
             fresh += 1;
         };
         match self.vehicle {
@@ -168,8 +170,7 @@ impl<M: Movement> Predictor<M> {
     /// Draw a vehicle before its riders, who then follow the prediction.
     pub fn draw(&mut self, now: Now, client: &Client, scene: &mut Interpolator) -> Option<Pose> {
         let newest = *self.present()?.0;
-        let before = self.ahead.iter().nth_back(1).and_then(|before| Some(before.outcome.as_ref()?.0));
-        let before = before.filter(|before| before.carrier == newest.carrier).unwrap_or(newest.coasted(-1.0));
+        let before = self.ahead.back().and_then(|newest| newest.start).unwrap_or(newest);
         let part = self.ahead.back().and_then(|newest| client.ticks_since_input(now, newest.tick));
         let pose = before.lerp(&newest, part.unwrap_or(1.0).clamp(0.0, 1.0));
         let drawn = self.easing.apply(now.mono, pose, |pose| scene.in_world(client.view(), pose))?;
@@ -247,7 +248,7 @@ impl<M: Movement> Predictor<M> {
             Some(before) => self.ahead[before].outcome.clone()?,
             None => self.confirmed.clone().map(|(_, pose, state)| (pose, state))?,
         };
-        let tick = self.ahead[index].tick;
+        let (tick, start) = (self.ahead[index].tick, pose);
         if self.surveyed_at.is_none_or(|at| is_after(tick, at.wrapping_add(SURVEY_TICKS))) {
             self.survey(view, net_id, tick, pose);
         }
@@ -255,6 +256,8 @@ impl<M: Movement> Predictor<M> {
         let step = Step { tick, view, net_id, carrier: pose.carrier, neighbours, events };
         self.movement.step(&mut pose, &mut state, &self.ahead[index].input, &step);
         let moved = self.change_space(view, tick, &pose);
+        self.ahead[index].start =
+            Some(moved.map_or(start, |moved| start.within(net_id, &pose).out_of(&moved)));
         self.ahead[index].outcome = Some((moved.unwrap_or(pose), state));
         moved.map(|moved| [pose, moved])
     }

@@ -100,6 +100,8 @@ struct Datagram {
     bytes: Vec<u8>,
 }
 
+type Listener = dyn FnMut(Now, &Event);
+
 pub struct Rig {
     pub now: Now,
     pub client: Client,
@@ -110,7 +112,7 @@ pub struct Rig {
     pub is_paused: bool,
     pub events: Vec<String>,
     /// Also gets what the gateways say.
-    pub listener: Box<dyn FnMut(Now, &Event)>,
+    pub listener: Box<Listener>,
     pub ports_used: BTreeSet<Port>,
     up: VecDeque<Datagram>,
     down: VecDeque<Datagram>,

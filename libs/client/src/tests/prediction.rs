@@ -37,10 +37,12 @@ impl Movement for Slide {
     }
 }
 
+type Parts = (Predictor<Slide>, Interpolator, Vec<Arrival>);
+
 /// A game, and a worker that the test can interfere with.
 struct Game {
     rig: Rig,
-    parts: Rc<RefCell<(Predictor<Slide>, Interpolator, Vec<Arrival>)>>,
+    parts: Rc<RefCell<Parts>>,
     steered: u64,
     speed: f32,
     /// The worker's state.
