@@ -1,58 +1,35 @@
 //! `nebula-mesh world` and `nebula-mesh crds`: tools for the resources.
 
+mod import;
+mod validate;
+
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use nebula_operator::{Desired, resources};
-use nebula_world::Manifest;
-use serde_json::json;
+use nebula_operator::resources;
 
 #[derive(clap::Subcommand)]
 pub enum WorldCommand {
-    /// Check the World in a file, with its pools and leases
-    Validate {
-        /// YAML or JSON, as for `kubectl apply -f`
-        file: PathBuf,
-        /// Print the result as JSON
-        #[arg(long)]
-        json: bool,
-    },
+    /// Check the World in a file against the seam contract, with its pools and leases
+    Validate(validate::Args),
+    /// Print the service manifest of a Unity build as a World, keeping its container indexes
+    Import(import::Args),
 }
 
 pub fn world(command: WorldCommand) -> Result<()> {
-    let WorldCommand::Validate { file, json } = command;
-    let read = Manifest::read(&file).and_then(|manifest| Desired::from_manifest(&manifest));
-    let mut out = std::io::stdout();
-    match &read {
-        Ok(Desired { world, pools, leases }) => {
-            let containers: Vec<_> = world.iter().flat_map(|world| &world.containers).collect();
-            if json {
-                let pools: Vec<_> = pools.keys().collect();
-                let leases: Vec<_> = leases.values().collect();
-                writeln!(
-                    out,
-                    "{:#}",
-                    json!({"valid": true, "containers": containers, "pools": pools, "leases": leases})
-                )?;
-            } else {
-                let counts =
-                    [(containers.len(), "container"), (pools.len(), "pool"), (leases.len(), "lease")];
-                let counts = counts
-                    .map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
-                writeln!(out, "{} is valid: {}", file.display(), counts.join(", "))?;
-            }
-        }
-        Err(error) if json => {
-            writeln!(
-                out,
-                "{:#}",
-                json!({"valid": false, "file": error.file, "line": error.line, "cause": error.cause})
-            )?;
-        }
-        Err(_) => {}
+    match command {
+        WorldCommand::Validate(args) => validate::run(args),
+        WorldCommand::Import(args) => import::run(args),
     }
-    Ok(read.map(drop)?)
+}
+
+/// A reader that stops early, as `head` does, is no failure.
+fn print(text: &str) -> Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
+    }
 }
 
 #[derive(clap::Args)]

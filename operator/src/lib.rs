@@ -12,4 +12,6 @@ pub mod resources;
 
 #[cfg(feature = "kubernetes")]
 pub use cluster::{Args, apply_definitions, run};
+#[cfg(feature = "kubernetes")]
+pub use names::object_name;
 pub use orchestrator::*;

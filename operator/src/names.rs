@@ -24,6 +24,12 @@ pub(crate) fn hashed(id: &str) -> String {
     words.chain([hash.as_str()]).collect::<Vec<_>>().join("-").to_ascii_lowercase()
 }
 
+/// `id` if it is a legal object name, and otherwise one that resembles it.
+#[cfg(feature = "kubernetes")]
+pub fn object_name(id: &str) -> String {
+    if is_legal(id) { id.into() } else { hashed(id) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

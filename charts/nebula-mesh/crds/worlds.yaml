@@ -56,11 +56,152 @@ spec:
                       maxItems: 3
                       minItems: 3
                       type: array
+                    content:
+                      description: >-
+                        Names what the game must load before it runs the container, such as a scene or
+                        a file.
+                      maxLength: 1024
+                      nullable: true
+                      type: string
+                    entities:
+                      description: The entities that the level puts here.
+                      items:
+                        description: >-
+                          An entity that is part of the level, such as a door. It exists once, whichever
+                          worker has it.
+                        properties:
+                          name:
+                            description: Unique in the world. Game code and joints refer to it.
+                            maxLength: 128
+                            minLength: 1
+                            type: string
+                          position:
+                            description: Where it starts, as [x, y, z] in the container's space.
+                            items:
+                              format: double
+                              type: number
+                            maxItems: 3
+                            minItems: 3
+                            type: array
+                          prefab:
+                            description: The name of one of the game's prefabs.
+                            maxLength: 128
+                            minLength: 1
+                            type: string
+                          properties:
+                            additionalProperties:
+                              type: string
+                            description: Text for the game to read when it places the entity.
+                            type: object
+                          rotation:
+                            description: Degrees about the container's x, y and z, applied in the order z, x, y.
+                            items:
+                              format: double
+                              type: number
+                            maxItems: 3
+                            minItems: 3
+                            nullable: true
+                            type: array
+                          sceneId:
+                            description: Unique in the world, and not 0. Clients and saved state know the entity by it.
+                            format: int64
+                            maximum: 4294967295.0
+                            minimum: 1.0
+                            type: integer
+                        required:
+                        - name
+                        - position
+                        - prefab
+                        - sceneId
+                        type: object
+                      type: array
+                    geometry:
+                      description: Walls and floors, in this container's space. They may reach beyond it.
+                      items:
+                        description: "A solid that never moves: a box if it has `size`, a sphere if it has `radius`, and a capsule along Y if it also has `height`."
+                        properties:
+                          center:
+                            description: Its middle, as [x, y, z].
+                            items:
+                              format: double
+                              type: number
+                            maxItems: 3
+                            minItems: 3
+                            type: array
+                          height:
+                            description: The length of a capsule from end to end.
+                            format: double
+                            nullable: true
+                            type: number
+                          radius:
+                            description: The radius of a sphere or a capsule.
+                            format: double
+                            nullable: true
+                            type: number
+                          rotation:
+                            description: Degrees about x, y and z, applied in the order z, x, y.
+                            items:
+                              format: double
+                              type: number
+                            maxItems: 3
+                            minItems: 3
+                            nullable: true
+                            type: array
+                          size:
+                            description: The full length of a box along its own x, y and z.
+                            items:
+                              format: double
+                              type: number
+                            maxItems: 3
+                            minItems: 3
+                            nullable: true
+                            type: array
+                        required:
+                        - center
+                        type: object
+                      type: array
                     id:
                       description: Unique in the world. Leases and saved entities refer to it.
                       maxLength: 128
                       minLength: 1
                       type: string
+                    links:
+                      description: Navigation links that start here.
+                      items:
+                        description: "A navigation link: a jump, a ladder or a lift that agents take in a straight line."
+                        properties:
+                          crosses:
+                            description: The other containers that it is meant to pass through or end in.
+                            items:
+                              type: string
+                            type: array
+                          from:
+                            description: Where it starts, as [x, y, z] in the container's space.
+                            items:
+                              format: double
+                              type: number
+                            maxItems: 3
+                            minItems: 3
+                            type: array
+                          name:
+                            description: Unique among the container's links.
+                            maxLength: 128
+                            minLength: 1
+                            type: string
+                          to:
+                            description: Where it ends, as [x, y, z] in the container's space.
+                            items:
+                              format: double
+                              type: number
+                            maxItems: 3
+                            minItems: 3
+                            type: array
+                        required:
+                        - from
+                        - name
+                        - to
+                        type: object
+                      type: array
                     parent:
                       description: The id of the container that this one is nested in.
                       maxLength: 128
@@ -94,6 +235,22 @@ spec:
                           maxItems: 2
                           minItems: 2
                           type: array
+                        closable:
+                          description: A door or a lift can shut the passage, so it need not block the line of sight.
+                          type: boolean
+                        crossingsPerSecond:
+                          description: How many entities cross in the busiest second. Only the validator reads it.
+                          format: int32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        maxSpeed:
+                          description: >-
+                            The speed of the fastest thing that crosses, in metres a second. Only the
+                            validator reads it.
+                          format: double
+                          nullable: true
+                          type: number
                       required:
                       - between
                       type: object
@@ -108,6 +265,52 @@ spec:
                     spawn:
                       description: New players may start here.
                       type: boolean
+                    triggers:
+                      description: Boxes in which the game reacts to entities.
+                      items:
+                        description: A box in which the game reacts to entities.
+                        properties:
+                          center:
+                            description: The middle of the box, as [x, y, z] in the container's space.
+                            items:
+                              format: double
+                              type: number
+                            maxItems: 3
+                            minItems: 3
+                            type: array
+                          crosses:
+                            description: The other containers that it is meant to reach into.
+                            items:
+                              type: string
+                            type: array
+                          name:
+                            description: Unique among the container's triggers.
+                            maxLength: 128
+                            minLength: 1
+                            type: string
+                          rotation:
+                            description: Degrees about the container's x, y and z, applied in the order z, x, y.
+                            items:
+                              format: double
+                              type: number
+                            maxItems: 3
+                            minItems: 3
+                            nullable: true
+                            type: array
+                          size:
+                            description: The full length of the box along its own x, y and z.
+                            items:
+                              format: double
+                              type: number
+                            maxItems: 3
+                            minItems: 3
+                            type: array
+                        required:
+                        - center
+                        - name
+                        - size
+                        type: object
+                      type: array
                   required:
                   - center
                   - id
@@ -115,6 +318,67 @@ spec:
                   type: object
                 maxItems: 65000
                 minItems: 1
+                type: array
+              geometry:
+                description: Walls and floors, in the world's space. A container can also list its own.
+                items:
+                  description: "A solid that never moves: a box if it has `size`, a sphere if it has `radius`, and a capsule along Y if it also has `height`."
+                  properties:
+                    center:
+                      description: Its middle, as [x, y, z].
+                      items:
+                        format: double
+                        type: number
+                      maxItems: 3
+                      minItems: 3
+                      type: array
+                    height:
+                      description: The length of a capsule from end to end.
+                      format: double
+                      nullable: true
+                      type: number
+                    radius:
+                      description: The radius of a sphere or a capsule.
+                      format: double
+                      nullable: true
+                      type: number
+                    rotation:
+                      description: Degrees about x, y and z, applied in the order z, x, y.
+                      items:
+                        format: double
+                        type: number
+                      maxItems: 3
+                      minItems: 3
+                      nullable: true
+                      type: array
+                    size:
+                      description: The full length of a box along its own x, y and z.
+                      items:
+                        format: double
+                        type: number
+                      maxItems: 3
+                      minItems: 3
+                      nullable: true
+                      type: array
+                  required:
+                  - center
+                  type: object
+                type: array
+              joints:
+                description: Constraints between placed entities.
+                items:
+                  description: A physical constraint between two placed entities. One worker simulates both.
+                  properties:
+                    between:
+                      description: The names of the entities. They must start in the same container.
+                      items:
+                        type: string
+                      maxItems: 2
+                      minItems: 2
+                      type: array
+                  required:
+                  - between
+                  type: object
                 type: array
               scopeTemplates:
                 description: Layouts for instanced places, such as dungeons.
@@ -175,7 +439,7 @@ spec:
             properties:
               conditions:
                 default: []
-                description: "Ready: this spec is live, and every container has an owner."
+                description: "Sound: the validator has no error or warning. Ready: this spec is live, and every container has an owner."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -231,6 +495,38 @@ spec:
                 format: int32
                 minimum: 0.0
                 type: integer
+              findings:
+                description: "What `nebula-mesh world validate` says of the spec: an error, or the first 100 warnings and notes."
+                items:
+                  description: Something that the validator found.
+                  properties:
+                    container:
+                      description: The id of the container that it is about.
+                      nullable: true
+                      type: string
+                    field:
+                      description: The field at fault, such as spec.containers.3.seam.
+                      type: string
+                    message:
+                      description: What is wrong, and how to put it right.
+                      type: string
+                    reason:
+                      description: The rule, in one word.
+                      type: string
+                    severity:
+                      description: A world with an error does not go live. Warnings and notes do not stop it.
+                      enum:
+                      - error
+                      - warning
+                      - note
+                      type: string
+                  required:
+                  - field
+                  - message
+                  - reason
+                  - severity
+                  type: object
+                type: array
               leased:
                 default: 0
                 description: How many of those have an owner.

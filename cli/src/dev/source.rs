@@ -6,7 +6,10 @@ use std::time::SystemTime;
 use anyhow::Result;
 use nebula_operator::resources::{DEFAULT_POOL, WorkerPoolSpec};
 use nebula_operator::{Desired, DesiredPool};
-use nebula_world::Manifest;
+use nebula_world::{Manifest, Severity};
+
+/// `world validate` has the rest.
+const SHOWN_WARNINGS: usize = 5;
 
 pub struct Source {
     path: Option<PathBuf>,
@@ -46,6 +49,10 @@ impl Source {
             None => Manifest::parse("the built-in world", nebula_arena::WORLD.into())?,
         };
         let mut desired = Desired::from_manifest(&manifest)?;
+        let findings = desired.world.iter().flat_map(|world| manifest.place(world.review()));
+        for warning in findings.filter(|it| it.finding.severity == Severity::Warning).take(SHOWN_WARNINGS) {
+            eprintln!("{warning}");
+        }
         if desired.pools.is_empty() {
             let two_workers = WorkerPoolSpec { replicas: 2, ..WorkerPoolSpec::default() };
             desired.pools.insert(DEFAULT_POOL.into(), DesiredPool::new(two_workers));

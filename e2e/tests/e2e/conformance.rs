@@ -8,3 +8,4 @@ mod mesh;
 mod networks;
 mod player;
 mod recordings;
+mod unity;

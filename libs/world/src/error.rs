@@ -1,4 +1,4 @@
-use crate::{MAX_CONTAINERS, MAX_DEPTH, MAX_ID_LENGTH, MAX_LEVEL_ITEMS};
+use crate::{MAX_CONTAINERS, MAX_DEPTH, MAX_ID_LENGTH, MAX_LEVEL_ITEMS, MAX_TEXT_LENGTH};
 
 /// What is wrong with a world, and where.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -40,19 +40,36 @@ pub enum Problem {
     UnknownJointed(String),
     #[error("a joint is between {0:?} and itself; name two entities")]
     DegenerateJoint(String),
+    /// The two entities, and then their containers.
+    #[error(
+        "the joint between {:?} in {:?} and {:?} in {:?} crosses a seam, and two workers cannot solve one \
+         constraint; move both into one container, or remove the joint",
+        .0[0][0], .0[1][0], .0[0][1], .0[1][1]
+    )]
+    JointAcrossSeam(Box<[[String; 2]; 2]>),
+    #[error("text in `{0}` must have at most {MAX_TEXT_LENGTH} bytes, and no NUL")]
+    MalformedText(&'static str),
+    #[error("`maxSpeed` of the seam {0:?} must be greater than 0")]
+    Standstill(String),
+    #[error("`sceneId` {scene_id} is a {prefab} in the live world, and must stay one; use a new `sceneId`")]
+    ChangedPrefab { scene_id: u32, prefab: String },
     #[error("{name:?} crosses {container:?}, but no container has that id; correct or remove it")]
     UnknownCrossed { name: String, container: String },
     #[error("`{field}` of {id:?} must be three numbers between -1e12 and 1e12")]
     OutOfRange { id: String, field: &'static str },
     #[error("`size` of {0:?} must be greater than 0 along every axis")]
     FlatSize(String),
-    #[error("the parent of {id:?} is {parent:?}, but no container has that id")]
+    #[error(
+        "the parent of {id:?} is {parent:?}, but no container has that id; correct it, or add that container"
+    )]
     UnknownParent { id: String, parent: String },
     #[error("containers are their own ancestors ({}); remove one `parent`", .0.join(" -> "))]
     Cycle(Vec<String>),
-    #[error("{0:?} is nested more than {MAX_DEPTH} deep")]
+    #[error("{0:?} is nested more than {MAX_DEPTH} deep; give it a parent nearer the top")]
     TooDeep(String),
-    #[error("the seam {id:?} names {side:?}, but no container has that id")]
+    #[error(
+        "the seam {id:?} names {side:?}, but no container has that id; correct it, or add that container"
+    )]
     UnknownSeamSide { id: String, side: String },
     #[error("the seam {0:?} must be between two different containers other than itself")]
     DegenerateSeam(String),

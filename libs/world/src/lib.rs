@@ -1,7 +1,8 @@
 //! The tree of nested containers that makes a nebula-mesh world.
 //!
 //! A [`WorldSpec`] is what an author writes. [`World::new`] checks it, resolves every frame and builds the
-//! spatial index that workers, gateways and the planner query.
+//! spatial index that workers, gateways and the planner query. [`WorldSpec::review`] says what is doubtful
+//! about a world that is valid.
 
 mod container;
 mod error;
@@ -9,10 +10,12 @@ mod frame;
 mod index;
 mod level;
 mod manifest;
+mod review;
 mod shape;
 mod spec;
 #[cfg(test)]
 mod tests;
+mod unity;
 mod validate;
 mod world;
 
@@ -20,7 +23,9 @@ pub use container::{Container, ContainerIndex, Seam};
 pub use error::{Problem, WorldError};
 pub use frame::Frame;
 pub use level::{Link, Placed, Trigger};
-pub use manifest::{API_VERSION, Document, FileError, Manifest, parse_world};
+pub use manifest::{API_VERSION, Document, FileError, FileFinding, Manifest, parse_world};
+pub use review::{Finding, MAX_FINDINGS, Severity};
 pub use shape::{Form, Shape, Solid};
 pub use spec::*;
+pub use unity::Import;
 pub use world::World;

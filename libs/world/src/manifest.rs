@@ -7,10 +7,12 @@ use std::io::Read;
 use std::path::Path;
 
 use schemars::JsonSchema;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{World, WorldError, WorldSpec};
+use self::lines::Lines;
+use crate::{Finding, World, WorldError, WorldSpec};
 
 pub const API_VERSION: &str = "nebula.mesh/v1alpha1";
 const MAX_FILE_BYTES: u64 = 32 << 20;
@@ -19,19 +21,51 @@ const MAX_FILE_BYTES: u64 = 32 << 20;
 pub struct FileError {
     pub file: String,
     pub line: Option<u64>,
+    pub container: Option<String>,
     pub cause: String,
 }
 
 impl fmt::Display for FileError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.line {
-            Some(line) => write!(f, "{}:{line}: {}", self.file, self.cause),
-            None => write!(f, "{}: {}", self.file, self.cause),
-        }
+        write!(f, "{}: {}", file_and_line(&self.file, self.line), self.cause)?;
+        let unnamed = self.container.as_ref().filter(|id| !self.cause.contains(&format!("{id:?}")));
+        unnamed.map_or(Ok(()), |id| write!(f, " (in the container {id:?})"))
     }
 }
 
 impl std::error::Error for FileError {}
+
+/// A finding, and where its field stands.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct FileFinding {
+    pub file: String,
+    pub line: Option<u64>,
+    #[serde(flatten)]
+    pub finding: Finding,
+}
+
+impl fmt::Display for FileFinding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Finding { severity, message, .. } = &self.finding;
+        write!(f, "{}: {}: {message}", file_and_line(&self.file, self.line), severity.as_str())
+    }
+}
+
+fn file_and_line(file: &str, line: Option<u64>) -> String {
+    line.map_or_else(|| file.into(), |line| format!("{file}:{line}"))
+}
+
+pub(crate) fn read_bounded(path: &Path) -> Result<Vec<u8>, FileError> {
+    let mut source = Vec::new();
+    let cause = match std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut source))
+    {
+        Ok(length) if length as u64 <= MAX_FILE_BYTES => return Ok(source),
+        Ok(_) => format!("the file is larger than {} MiB", MAX_FILE_BYTES >> 20),
+        Err(error) => error.to_string(),
+    };
+    Err(FileError { file: path.display().to_string(), line: None, container: None, cause })
+}
 
 /// Reads the one `World` in `text`, and checks it.
 pub fn parse_world(text: &str) -> Result<WorldSpec, FileError> {
@@ -57,21 +91,11 @@ pub struct Document<'a> {
 
 impl Manifest {
     pub fn read(path: &Path) -> Result<Self, FileError> {
-        let name = path.display().to_string();
-        let mut source = Vec::new();
-        match std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut source))
-        {
-            Ok(_) => Self::parse(&name, source),
-            Err(error) => Err(FileError { file: name, line: None, cause: error.to_string() }),
-        }
+        Self::parse(&path.display().to_string(), read_bounded(path)?)
     }
 
     pub fn parse(name: &str, source: Vec<u8>) -> Result<Self, FileError> {
-        let error = |line, cause| FileError { file: name.into(), line, cause };
-        if source.len() as u64 > MAX_FILE_BYTES {
-            return Err(error(None, format!("the file is larger than {} MiB", MAX_FILE_BYTES >> 20)));
-        }
+        let error = |line, cause| FileError { file: name.into(), line, container: None, cause };
         let mut roots: Vec<Value> = parse_documents(&source).map_err(|yaml| {
             error(
                 yaml.location().map(|at| at.line()),
@@ -116,18 +140,35 @@ impl Manifest {
 
     /// The spec of the file's one `World`, checked.
     pub fn world(&self) -> Result<WorldSpec, FileError> {
-        let mut worlds = self.documents()?.into_iter().filter(|document| document.kind() == "World");
-        let Some(document) = worlds.next() else {
-            let cause = format!("no document has `kind: World` and `apiVersion: {API_VERSION}`");
-            return Err(FileError { file: self.name.clone(), line: None, cause });
-        };
-        if let Some(second) = worlds.next() {
-            return Err(second.error("kind", "a mesh has one World, and this is a second"));
-        }
+        let document = self.world_document()?;
         let spec = document.spec()?;
         World::new(&spec)
             .map_err(|WorldError { path, problem }| document.error(&format!("spec.{path}"), problem))?;
         Ok(spec)
+    }
+
+    /// Adds the lines to findings about the file's `World`.
+    pub fn place(&self, findings: Vec<Finding>) -> Vec<FileFinding> {
+        let world = self.world_document().ok().filter(|_| !findings.is_empty());
+        let world = world.and_then(|document| Some((Lines::new(&self.source, document.root)?, document)));
+        let place = |finding: Finding| FileFinding {
+            file: self.name.clone(),
+            line: world.as_ref().map(|(lines, document)| lines.find(document.segments(&finding.field))),
+            finding,
+        };
+        findings.into_iter().map(place).collect()
+    }
+
+    fn world_document(&self) -> Result<Document<'_>, FileError> {
+        let mut worlds = self.documents()?.into_iter().filter(|document| document.kind() == "World");
+        let Some(document) = worlds.next() else {
+            let cause = format!("no document has `kind: World` and `apiVersion: {API_VERSION}`");
+            return Err(FileError { file: self.name.clone(), line: None, container: None, cause });
+        };
+        if let Some(second) = worlds.next() {
+            return Err(second.error("kind", "a mesh has one World, and this is a second"));
+        }
+        Ok(document)
     }
 }
 
@@ -174,9 +215,19 @@ impl Document<'_> {
 
     /// An error at the line of the dotted `path`, or of as much of it as exists.
     pub fn error(&self, path: &str, cause: impl fmt::Display) -> FileError {
-        let segments = self.prefix.split('.').chain(path.split('.')).filter(|segment| !segment.is_empty());
-        let line = lines::find(&self.manifest.source, self.root, segments);
-        FileError { file: self.manifest.name.clone(), line, cause: cause.to_string() }
+        let index = path.strip_prefix("spec.containers.").and_then(|rest| rest.split('.').next());
+        let id =
+            index.and_then(|index| self.value.pointer(&format!("/spec/containers/{index}/id"))?.as_str());
+        FileError {
+            file: self.manifest.name.clone(),
+            line: Lines::new(&self.manifest.source, self.root).map(|lines| lines.find(self.segments(path))),
+            container: id.map(Into::into),
+            cause: cause.to_string(),
+        }
+    }
+
+    fn segments<'a>(&'a self, path: &'a str) -> impl Iterator<Item = &'a str> {
+        self.prefix.split('.').chain(path.split('.')).filter(|segment| !segment.is_empty())
     }
 }
 
@@ -207,7 +258,7 @@ fn unknown_key<'a>(key: &str, known: impl IntoIterator<Item = &'a str>) -> Strin
     let others = known.into_iter().filter(|name| *name != key);
     match others.map(|name| (distance(name), name)).min().filter(|(distance, _)| *distance <= 2) {
         Some((_, name)) => format!("unknown key `{key}`; did you mean `{name}`?"),
-        None => format!("unknown key `{key}`"),
+        None => format!("unknown key `{key}`; remove it"),
     }
 }
 

@@ -13,6 +13,8 @@ pub use self::level::*;
 pub const MAX_CONTAINERS: usize = 65_000;
 pub const MAX_ID_LENGTH: usize = 128;
 pub const MAX_DEPTH: usize = 32;
+/// A content reference, or a key or value of an entity's properties.
+pub const MAX_TEXT_LENGTH: usize = 1024;
 /// Solids, placed entities, joints, triggers and links together.
 pub const MAX_LEVEL_ITEMS: usize = 100_000;
 
@@ -62,7 +64,7 @@ pub struct ContainerSpec {
     pub seam: Option<SeamSpec>,
     /// Names what the game must load before it runs the container, such as a scene or a file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 1024))]
+    #[schemars(length(max = MAX_TEXT_LENGTH))]
     pub content: Option<String>,
     /// Walls and floors, in this container's space. They may reach beyond it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

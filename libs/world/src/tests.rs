@@ -1,5 +1,8 @@
 mod files;
 mod geometry;
+mod level;
+mod review;
+mod unity;
 
 const STATION: &str = "\
 apiVersion: nebula.mesh/v1alpha1

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use glam::{DQuat, DVec3, EulerRot};
 
 use crate::{
-    Container, ContainerIndex, ContainerSpec, Frame, MAX_CONTAINERS, MAX_DEPTH, MAX_ID_LENGTH, Problem,
-    ScopeTemplate, Seam, WorldError, WorldSpec,
+    Container, ContainerIndex, ContainerSpec, Frame, MAX_CONTAINERS, MAX_DEPTH, MAX_ID_LENGTH,
+    MAX_TEXT_LENGTH, Problem, ScopeTemplate, Seam, WorldError, WorldSpec,
 };
 
 /// Beyond this, `f64` no longer resolves a millimetre.
@@ -17,15 +17,28 @@ const MAX_COORDINATE: f64 = 1e12;
 pub(crate) type Ids = BTreeMap<String, ContainerIndex>;
 
 impl WorldSpec {
-    /// Checks that this spec can replace `live` during play: every container keeps its wire index.
+    /// Checks that this spec can replace `live` during play: every container keeps its wire index, and
+    /// every placed entity that stays keeps its prefab.
     pub fn check_follows(&self, live: &WorldSpec) -> Result<(), WorldError> {
         let kept = |index: usize, id: &str| self.containers.get(index).is_some_and(|new| new.id == id);
-        match live.containers.iter().enumerate().find(|(index, old)| !kept(*index, &old.id)) {
-            Some((index, old)) => {
-                Err(Problem::ShiftedIndex { id: old.id.clone(), index }.at(format!("containers.{index}")))
-            }
-            None => Ok(()),
+        if let Some((index, old)) =
+            live.containers.iter().enumerate().find(|(index, old)| !kept(*index, &old.id))
+        {
+            return Err(Problem::ShiftedIndex { id: old.id.clone(), index }.at(format!("containers.{index}")));
         }
+        let entities = live.containers.iter().flat_map(|container| &container.entities);
+        let prefabs: BTreeMap<u32, &String> =
+            entities.map(|entity| (entity.scene_id, &entity.prefab)).collect();
+        for (index, container) in self.containers.iter().enumerate() {
+            for (item, entity) in container.entities.iter().enumerate() {
+                if let Some(&prefab) = prefabs.get(&entity.scene_id).filter(|old| ***old != entity.prefab) {
+                    let problem =
+                        Problem::ChangedPrefab { scene_id: entity.scene_id, prefab: prefab.clone() };
+                    return Err(problem.at(format!("containers.{index}.entities.{item}.prefab")));
+                }
+            }
+        }
+        Ok(())
     }
 }
 
@@ -86,6 +99,10 @@ fn check_containers(specs: &[ContainerSpec]) -> Result<Ids, WorldError> {
         }
         check_box(id, container.center, container.size).map_err(at)?;
         check_range(id, "rotation", container.rotation.unwrap_or_default()).map_err(at)?;
+        check_text("content", container.content.as_deref().unwrap_or_default()).map_err(at)?;
+        if container.seam.as_ref().and_then(|seam| seam.max_speed).is_some_and(|speed| speed <= 0.0) {
+            return Err(at(("seam.maxSpeed", Problem::Standstill(id.clone()))));
+        }
     }
     Ok(ids)
 }
@@ -118,6 +135,15 @@ fn check_name(field: &'static str, name: &str, unique: bool) -> FieldCheck {
         return Err((field, Problem::MalformedName(field)));
     }
     if unique { Ok(()) } else { Err((field, Problem::DuplicateName(field, name.into()))) }
+}
+
+/// Postgres cannot store a NUL.
+fn check_text(field: &'static str, text: &str) -> FieldCheck {
+    if text.len() > MAX_TEXT_LENGTH || text.contains('\0') {
+        Err((field, Problem::MalformedText(field)))
+    } else {
+        Ok(())
+    }
 }
 
 fn check_box(id: &str, center: [f64; 3], size: [f64; 3]) -> FieldCheck {

@@ -5,7 +5,7 @@ use crate::validate::{self, Ids};
 use crate::{Container, ContainerIndex, Problem, Solid, WorldError, WorldSpec};
 
 /// Boxes this close count as touching, which forgives the rounding in exported worlds.
-const TOUCH_SLACK: f64 = 0.05;
+pub(crate) const TOUCH_SLACK: f64 = 0.05;
 /// Bounds the time and memory that a pile of overlapping boxes can take.
 const MAX_NEIGHBOUR_ENTRIES: usize = 4_000_000;
 
@@ -42,7 +42,9 @@ impl World {
             }
         }
         let ranks = ranks(&containers);
-        Ok(Self { containers, ids, index, solids, solid_index, ranks })
+        let world = Self { containers, ids, index, solids, solid_index, ranks };
+        validate::level::check_joints(spec, &world)?;
+        Ok(world)
     }
 
     #[inline]
@@ -52,6 +54,11 @@ impl World {
 
     pub fn index_of(&self, id: &str) -> Option<ContainerIndex> {
         self.ids.get(id).copied()
+    }
+
+    /// Whether `container` gets the space that it shares with `other`.
+    pub(crate) fn outranks(&self, container: ContainerIndex, other: ContainerIndex) -> bool {
+        self.ranks[usize::from(container)] < self.ranks[usize::from(other)]
     }
 
     /// The container that `point` belongs to.

@@ -5,15 +5,26 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::Spanned;
 
-pub(super) fn find<'a>(source: &[u8], root: usize, path: impl Iterator<Item = &'a str>) -> Option<u64> {
-    let roots = super::parse_documents::<Spanned<Outline>>(source).ok()?;
-    let root = roots.get(root)?;
-    let (mut line, mut outline) = (root.referenced.line(), &root.value);
-    for segment in path {
-        let Some(child) = outline.0.iter().find(|child| child.key == segment) else { break };
-        (line, outline) = (child.line, &child.outline);
+/// The lines of one document.
+pub(super) struct Lines(Spanned<Outline>);
+
+impl Lines {
+    pub fn new(source: &[u8], root: usize) -> Option<Self> {
+        super::parse_documents(source).ok()?.into_iter().nth(root).map(Self)
     }
-    Some(line)
+
+    /// The line of as much of `path` as exists.
+    pub fn find<'a>(&self, path: impl Iterator<Item = &'a str>) -> u64 {
+        let (mut line, mut outline) = (self.0.referenced.line(), &self.0.value);
+        for segment in path {
+            let item = segment.parse().ok().and_then(|index: usize| outline.0.get(index));
+            let Some(child) = item.into_iter().chain(&outline.0).find(|child| child.key == segment) else {
+                break;
+            };
+            (line, outline) = (child.line, &child.outline);
+        }
+        line
+    }
 }
 
 /// The keys or indexes below a value.

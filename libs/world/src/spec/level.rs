@@ -33,7 +33,7 @@ pub struct SolidSpec {
 #[serde(rename_all = "camelCase")]
 pub struct EntitySpec {
     /// Unique in the world, and not 0. Clients and saved state know the entity by it.
-    #[schemars(range(min = 1))]
+    #[schemars(with = "i64", range(min = 1, max = u32::MAX))]
     pub scene_id: u32,
     /// Unique in the world. Game code and joints refer to it.
     #[schemars(length(min = 1, max = MAX_ID_LENGTH))]

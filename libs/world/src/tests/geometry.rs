@@ -9,7 +9,7 @@ fn station() -> World {
     World::new(&parse_world(STATION).unwrap()).unwrap()
 }
 
-fn vector(random: &mut Pcg64, low: f64, high: f64) -> DVec3 {
+pub(super) fn vector(random: &mut Pcg64, low: f64, high: f64) -> DVec3 {
     DVec3::from_array([(); 3].map(|()| random.random_range(low..high)))
 }
 

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use glam::DVec3;
 
-use super::{FieldCheck, Ids, check_box, check_name, check_range, place};
+use super::{FieldCheck, Ids, check_box, check_name, check_range, check_text, place};
 use crate::{
     Container, ContainerSpec, Form, Frame, Link, MAX_LEVEL_ITEMS, Placed, Problem, Solid, SolidSpec, Trigger,
-    WorldError, WorldSpec,
+    World, WorldError, WorldSpec,
 };
 
 /// Fills the containers, and returns all the geometry.
@@ -37,6 +37,13 @@ pub(crate) fn resolve(
             let (name, scene_id) = (&entity.name, entity.scene_id);
             check_name("name", name, names.insert(name))
                 .and_then(|()| check_name("prefab", &entity.prefab, true))
+                .and_then(|()| {
+                    entity
+                        .properties
+                        .iter()
+                        .flat_map(|(key, value)| [key, value])
+                        .try_for_each(|text| check_text("properties", text))
+                })
                 .and_then(|()| check_range(name, "position", entity.position))
                 .and_then(|()| check_range(name, "rotation", entity.rotation.unwrap_or_default()))
                 .and_then(|()| match scene_ids.insert(scene_id, name) {
@@ -80,6 +87,23 @@ pub(crate) fn resolve(
     }
     join(spec, containers)?;
     Ok(solids)
+}
+
+/// No solver can span two workers, so this is the one part of the seam contract that is an error.
+pub(crate) fn check_joints(spec: &WorldSpec, world: &World) -> Result<(), WorldError> {
+    let jointed = world.containers().iter().flat_map(|it| &it.placed).filter(|entity| entity.group != 0);
+    let homes: BTreeMap<_, _> =
+        jointed.map(|entity| (&entity.name, usize::from(world.container_at(entity.frame.origin)))).collect();
+    for (index, joint) in spec.joints.iter().enumerate() {
+        let containers = joint.between.each_ref().map(|name| &world.containers()[homes[name]].id);
+        if containers[0] != containers[1] {
+            let (entities, containers) = (joint.between.clone(), containers.map(String::clone));
+            return Err(
+                Problem::JointAcrossSeam(Box::new([entities, containers])).at(format!("joints.{index}"))
+            );
+        }
+    }
+    Ok(())
 }
 
 fn add_solids(
