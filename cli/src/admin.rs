@@ -49,7 +49,7 @@ pub struct StatusArgs {
 
 #[derive(clap::Args)]
 pub struct MoveArgs {
-    /// The container's id in the world
+    /// The container's id in the world, or an interior's LABEL#NET_ID as `status` shows it
     container: String,
     /// The worker's id, as `status` shows it
     worker: String,
@@ -80,7 +80,7 @@ pub fn move_container(MoveArgs { container, worker, target, patience }: MoveArgs
         client.move_container(&container, &worker).await?;
         let arrived = |status: Status| {
             let lease = status.leases.into_iter().find(|lease| lease.container == container);
-            let lease = lease.with_context(|| format!("{container} was removed from the world"))?;
+            let lease = lease.with_context(|| format!("{container} no longer exists"))?;
             if lease.state == LeaseState::Active && lease.owner.as_ref() == Some(&worker) {
                 Ok(Progress::Done(lease))
             } else if lease.target.as_ref() == Some(&worker) {

@@ -10,7 +10,10 @@
 //!
 //! If a batch cannot be committed, close every stream, drop the ledger and load a new one.
 
+mod builds;
+mod directory;
 mod floors;
+mod interiors;
 mod leases;
 mod liveness;
 mod members;
@@ -26,11 +29,15 @@ use std::time::{Duration, Instant};
 
 use nebula_api::{
     Change, FromLedger, HEARTBEAT_INTERVAL, Intent, Mirror, PoolReport, Snapshot, ToLedger, WorkerLoad,
+    carrier_of,
 };
 use nebula_wire::Now;
 
+use self::builds::Builds;
+use self::directory::Directory;
 use self::floors::Floors;
 pub use self::floors::next_term;
+use self::interiors::{Interiors, interior_of};
 use self::leases::Steps;
 use self::liveness::Life;
 pub use self::liveness::{Cause, ProbeResult};
@@ -143,6 +150,9 @@ pub struct Ledger {
     /// How far each moving lease has come. Workers say so again after an election.
     steps: BTreeMap<String, Steps>,
     sessions: Sessions,
+    directory: Directory,
+    interiors: Interiors,
+    builds: Builds,
     reports: Reports,
     lives: BTreeMap<Member, Life>,
     streams: BTreeMap<StreamId, Member>,
@@ -173,6 +183,9 @@ impl Ledger {
             rows: Mirror { world: saved.world, ..Mirror::default() },
             steps: BTreeMap::new(),
             sessions: Sessions::new(saved.sessions, now),
+            directory: Directory::default(),
+            interiors: saved.leases.keys().filter_map(|id| interior_of(id)).collect(),
+            builds: Builds::default(),
             reports: Reports::default(),
             lives: BTreeMap::new(),
             streams: BTreeMap::new(),
@@ -191,6 +204,7 @@ impl Ledger {
         for (id, record) in saved.workers {
             let life = Life::inherited(record.incarnation, record.probe, now.mono, deadline);
             ledger.lives.insert(Member::new(Role::Worker, &id), life);
+            ledger.directory.expect(&id);
             ledger.rows.workers.insert(id, record.into_row());
         }
         for (id, record) in saved.gateways {
@@ -217,7 +231,10 @@ impl Ledger {
             (_, ToLedger::Leave) => self.remove(now, &member, Cause::Left),
 
             (Role::Worker, ToLedger::WorkerHeartbeat(heartbeat)) => self.worker_heartbeat(id, heartbeat),
-            (Role::Worker, ToLedger::Directory { .. } | ToLedger::Find { .. }) => {}
+            (Role::Worker, ToLedger::Directory { listed, unlisted }) => {
+                self.update_directory(id, listed, unlisted)
+            }
+            (Role::Worker, ToLedger::Find { key }) => self.answer_find(member.id, key),
             (Role::Worker, ToLedger::MoreIds) => {
                 let ids = self.issue_ids();
                 self.reply(stream, FromLedger::Ids(ids));
@@ -259,6 +276,8 @@ impl Ledger {
         self.expire_claims_and_sessions(now);
         if now.mono >= self.load_due {
             self.load_due = now.mono + HEARTBEAT_INTERVAL;
+            self.review_builds();
+            self.end_abandoned_interiors(now.mono);
             let load = take(&mut self.load);
             self.tell_leading_operator(FromLedger::Load(load));
         }
@@ -307,6 +326,9 @@ impl Ledger {
             Intent::Pools(pools) => return self.pools = pools,
             Intent::Assign { container, epoch, worker, reason } => {
                 self.assign(&container, Some(epoch), &worker, reason)
+            }
+            Intent::Rejoin { interior } => {
+                return carrier_of(&interior).into_iter().for_each(|it| self.end_interior_of(it));
             }
             Intent::DrainWorker { worker } => self.drain(&worker),
         };

@@ -84,6 +84,7 @@ pub struct WorkerRecord {
     pub draining: bool,
     pub at_capacity: bool,
     pub wide_entities: bool,
+    pub incompatible: Option<String>,
 }
 
 impl WorkerRecord {
@@ -98,6 +99,7 @@ impl WorkerRecord {
             draining: row.draining,
             at_capacity: row.at_capacity,
             wide_entities: row.wide_entities,
+            incompatible: row.incompatible,
             worker_index: row.index,
             probe,
         }
@@ -114,6 +116,7 @@ impl WorkerRecord {
             draining: self.draining,
             at_capacity: self.at_capacity,
             wide_entities: self.wide_entities,
+            incompatible: self.incompatible,
             index: self.worker_index,
         }
     }

@@ -4,8 +4,10 @@
 //! [`Orchestrator::step`] after that, after any other change, and at least every [`STEP_INTERVAL`]. Each step
 //! looks at everything afresh. What is remembered in between only paces decisions, so a restart loses nothing.
 
+mod cohesion;
 mod explain;
 mod fleet;
+mod interiors;
 mod meter;
 mod model;
 mod moves;
@@ -19,7 +21,7 @@ use std::time::{Duration, Instant};
 
 use nebula_api::{Change, FromLedger, HEARTBEAT_INTERVAL, Intent, LinkEvent, Mirror, PoolReport, ToLedger};
 use nebula_planner::Map;
-use nebula_world::{World, WorldSpec};
+use nebula_world::{Finding, Severity, World, WorldSpec};
 
 use self::fleet::Fleet;
 use self::meter::Meter;
@@ -30,6 +32,9 @@ use self::pool::{Leased, Pass, Pool};
 pub const STEP_INTERVAL: Duration = HEARTBEAT_INTERVAL;
 /// The ledger ignores an intent that it cannot apply, so one that shows no effect is sent again after this.
 const RESEND_AFTER: Duration = Duration::from_secs(1);
+
+/// Keeps a status far below the API server's limit on an object.
+const REPORTED_FINDINGS: usize = 100;
 
 pub struct Orchestrator {
     id: String,
@@ -59,8 +64,8 @@ struct Term {
     meter: Meter,
     moves: Moves,
     pools: BTreeMap<String, Pool>,
-    /// The last world that was checked, and what was wrong with it.
-    checked: Option<(WorldSpec, Option<String>)>,
+    /// The desired world, and what the validator says of it.
+    reviewed: Option<(WorldSpec, Vec<Finding>)>,
     world_sent_at: Option<Instant>,
     published: Option<Vec<PoolReport>>,
     report: Option<Report>,
@@ -110,7 +115,7 @@ impl Orchestrator {
                 if let (Some(term), Some(terrain)) = (&mut self.term, &self.terrain) {
                     let known =
                         loads.into_iter().filter(|load| self.mirror.workers.contains_key(&load.worker));
-                    known.for_each(|load| term.meter.record(now, &terrain.world, load));
+                    known.for_each(|load| term.meter.record(now, &terrain.world, &self.mirror, load));
                 }
             }
             LinkEvent::Message(_) => {}
@@ -161,7 +166,8 @@ impl Orchestrator {
         self.fleet.dismiss_poolless(now, mirror, desired, &mut actions);
         term.moves.send(now, &mut actions);
         term.publish_pools(desired, &pools, &mut actions);
-        term.report = Some(Report { world, pools });
+        let findings = term.reviewed.iter().flat_map(|(_, findings)| findings).take(REPORTED_FINDINGS);
+        term.report = Some(Report { world, findings: findings.cloned().collect(), pools });
         actions
     }
 
@@ -223,16 +229,15 @@ impl Term {
         mirror: &Mirror,
         actions: &mut Vec<Action>,
     ) -> WorldState {
+        self.reviewed.take_if(|(reviewed, _)| Some(&*reviewed) != world);
         let Some(world) = world else { return WorldState::Missing };
+        let (_, findings) = self.reviewed.get_or_insert_with(|| (world.clone(), world.review()));
         if mirror.world.as_ref() == Some(world) {
             self.world_sent_at = None;
             return WorldState::Live;
         }
-        self.checked.take_if(|(checked, _)| checked != world);
-        let check =
-            || (world.clone(), World::new(world).err().map(|error| format!("spec.{}: {error}", error.path)));
-        if let (_, Some(problem)) = self.checked.get_or_insert_with(check) {
-            return WorldState::Invalid(problem.clone());
+        if let Some(error) = findings.first().filter(|finding| finding.severity == Severity::Error) {
+            return WorldState::Invalid(format!("{}: {}", error.field, error.message));
         }
         // With no worker there is no entity, and so nothing that names a container by its index.
         let live = mirror.world.as_ref().filter(|_| !mirror.workers.is_empty());

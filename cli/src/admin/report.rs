@@ -55,7 +55,19 @@ pub fn render(status: &Status) -> String {
             [it.id.clone(), state.to_owned(), it.clients.to_string(), it.waiting.to_string()]
         }),
     );
-    [Some(summary), pools, workers, leases, gateways].into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+    let interiors = table(
+        ["INTERIOR", "WORKER", "ENTITIES", "PLAYERS", "TICK MS"],
+        status.interiors.iter().map(|it| {
+            let [entities, players] = [it.entities, it.players].map(|count| count.to_string());
+            [it.id.clone(), it.worker.clone(), entities, players, format!("{:.2}", it.tick_ms)]
+        }),
+    );
+    let clashes = table(
+        ["INCOMPATIBLE", "BECAUSE"],
+        status.workers.iter().filter_map(|it| Some([it.id.clone(), it.incompatible.clone()?])),
+    );
+    let parts = [Some(summary), pools, workers, clashes, leases, interiors, gateways];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
 }
 
 /// `None` if there are no rows.

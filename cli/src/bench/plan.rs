@@ -125,6 +125,7 @@ fn operator_step(world: &WorldSpec, workers: u16, owner_of: impl Fn(usize) -> Op
         draining: false,
         at_capacity: false,
         wide_entities: false,
+        incompatible: None,
     };
     let lease = |(at, container): (usize, &ContainerSpec)| LeaseRow {
         container: container.id.clone(),

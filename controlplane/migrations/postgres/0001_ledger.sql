@@ -26,6 +26,7 @@ CREATE TABLE workers (
     draining boolean NOT NULL,
     at_capacity boolean NOT NULL,
     wide_entities boolean NOT NULL,
+    incompatible text,
     heartbeat_at timestamptz,
     expires_at timestamptz
 ) WITH (fillfactor = 50);

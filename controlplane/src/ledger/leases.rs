@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use nebula_api::{Change, LeaseRow, LeaseState, LeaseStep};
+use nebula_api::{Change, LeaseRow, LeaseState, LeaseStep, carrier_of};
 use nebula_world::{World, WorldSpec};
 
 use super::{Ledger, Refusal};
@@ -60,6 +60,9 @@ impl Ledger {
         worker: &str,
         reason: String,
     ) -> Result<(), Refusal> {
+        if carrier_of(container).is_some() {
+            return self.lease_interior(container, decided_at, worker, reason);
+        }
         let unknown = |kind, id| Refusal::Unknown(format!("there is no {kind} {id:?}"));
         let lease = self.rows.leases.get(container).ok_or_else(|| unknown("container", container))?;
         let target = self.rows.workers.get(worker).ok_or_else(|| unknown("worker", worker))?;
@@ -80,11 +83,8 @@ impl Ledger {
         let lease = LeaseRow { reason, manual, ..lease.clone() };
         if lease.owner.as_ref() == Some(&target.id) {
             self.transition(LeaseRow { state: LeaseState::Active, target: None, ..lease });
-        } else if target.draining {
-            return conflict(format!("{worker} is draining"));
-        } else if !target.ready {
-            return conflict(format!("{worker} is still starting"));
         } else {
+            self.check_can_lease(worker)?;
             // Rising to the floor now, rather than later, leaves the epoch alone while the move runs.
             let epoch = lease.epoch.max(self.floors.epoch);
             self.transition(LeaseRow {
@@ -95,6 +95,18 @@ impl Ledger {
             });
         }
         Ok(())
+    }
+
+    pub(super) fn check_can_lease(&self, worker: &str) -> Result<(), Refusal> {
+        let row = self.rows.workers.get(worker);
+        let row = row.ok_or_else(|| Refusal::Unknown(format!("there is no worker {worker:?}")))?;
+        let obstacle = match row.incompatible.clone().or_else(|| self.incompatibility(worker)) {
+            _ if row.draining => "is draining".to_owned(),
+            Some(clash) => format!("runs an incompatible build: {clash}"),
+            None if !row.ready => "is still starting".to_owned(),
+            None => return Ok(()),
+        };
+        Err(Refusal::Conflict(format!("{worker} {obstacle}")))
     }
 
     pub(super) fn lease_progress(
@@ -152,7 +164,7 @@ impl Ledger {
             }
         }
         // With no owner left, every transient entity is gone, and the world starts afresh.
-        if self.rows.leases.values().all(|lease| lease.owner.is_none()) {
+        if self.leases_where(|lease| lease.owner.is_some()).is_empty() {
             for lease in self.leases_where(|lease| lease.seeded) {
                 self.change(Change::Lease(LeaseRow { seeded: false, ..lease }));
             }
@@ -208,7 +220,13 @@ impl Ledger {
         self.change(Change::Lease(lease));
     }
 
+    /// Leaves out interiors.
     fn leases_where(&self, wanted: impl Fn(&LeaseRow) -> bool) -> Vec<LeaseRow> {
-        self.rows.leases.values().filter(|lease| wanted(lease)).cloned().collect()
+        self.rows
+            .leases
+            .values()
+            .filter(|lease| wanted(lease) && carrier_of(&lease.container).is_none())
+            .cloned()
+            .collect()
     }
 }

@@ -40,7 +40,7 @@ impl Ledger {
     }
 
     pub(super) fn register_worker(&mut self, now: Now, stream: StreamId, worker: WorkerRegistration) {
-        let WorkerRegistration { id, incarnation, resuming, pool, node, udp, probe, pawns, .. } = worker;
+        let WorkerRegistration { id, incarnation, resuming, pool, node, udp, probe, pawns, schema } = worker;
         let member = Member::new(Role::Worker, &id);
         if !self.rows.workers.contains_key(&id) && self.rows.workers.len() >= usize::from(u16::MAX - 1) {
             return self.fence(stream, "every worker index is taken".to_owned());
@@ -63,11 +63,17 @@ impl Ledger {
                 draining: false,
                 at_capacity: false,
                 wide_entities: false,
+                incompatible: None,
             };
             self.change(Change::Worker(row));
         }
         let message = FromLedger::Registered { index: self.rows.workers[&id].index, ids: self.issue_ids() };
         self.pending.greetings.push(Output::Send { to: vec![stream], message });
+        self.builds.note(&id, schema);
+        self.review_builds();
+        if resuming {
+            self.directory.expect(&id);
+        }
         self.sessions.forget_pawns_of(&id);
         self.sessions.note_pawns(&id, &pawns, &[]);
         self.worker_accounted_for();
@@ -102,7 +108,7 @@ impl Ledger {
     pub(super) fn worker_heartbeat(&mut self, id: &str, heartbeat: WorkerHeartbeat) {
         let row = &self.rows.workers[id];
         self.update_worker(WorkerRow {
-            ready: heartbeat.ready,
+            ready: heartbeat.ready && row.incompatible.is_none(),
             draining: row.draining || heartbeat.draining,
             at_capacity: heartbeat.at_capacity,
             wide_entities: heartbeat.wide_entities,
@@ -158,6 +164,9 @@ impl Ledger {
                 self.reports.forget_worker(id);
                 self.load.retain(|load| load.worker != id);
                 self.sessions.forget_worker(id);
+                self.builds.forget(id);
+                self.drop_listings_of(id);
+                self.end_interiors_on(id);
                 self.settle_leases_of(id, &reason);
                 self.worker_accounted_for();
             }
@@ -211,8 +220,11 @@ impl Ledger {
         self.pending.replies.push(Output::Close(stream));
     }
 
-    fn update_worker(&mut self, row: WorkerRow) {
+    pub(super) fn update_worker(&mut self, row: WorkerRow) {
         if self.rows.workers[&row.id] != row {
+            if row.draining {
+                self.end_interiors_on(&row.id);
+            }
             self.change(Change::Worker(row));
         }
     }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use nebula_api::{
-    GatewayHeartbeat, GatewayStatus, Status, TICK_BUCKETS, Totals, WorkerHeartbeat, WorkerState,
-    WorkerStatus, tick_quantile_ms,
+    GatewayHeartbeat, GatewayStatus, HoldLoad, InteriorStatus, Status, TICK_BUCKETS, Totals, WorkerHeartbeat,
+    WorkerState, WorkerStatus, tick_quantile_ms,
 };
 
 use super::Ledger;
@@ -25,6 +25,7 @@ struct WorkerReport {
     players: u32,
     handovers: u64,
     histograms: VecDeque<Vec<u32>>,
+    holds: Vec<HoldLoad>,
 }
 
 impl WorkerReport {
@@ -43,8 +44,23 @@ impl Reports {
         report.entities = heartbeat.entities;
         report.players = heartbeat.players;
         report.handovers = heartbeat.handovers;
+        report.holds.clone_from(&heartbeat.holds);
         report.histograms.truncate(WINDOW - 1);
         report.histograms.push_front(heartbeat.tick_histogram.clone());
+    }
+
+    pub fn has_hold(&self, id: &str) -> bool {
+        self.workers.values().flat_map(|report| &report.holds).any(|hold| hold.id() == id)
+    }
+
+    fn interiors(&self) -> Vec<InteriorStatus> {
+        let holds =
+            self.workers.iter().flat_map(|(worker, it)| it.holds.iter().map(move |hold| (worker, hold)));
+        let status = |(worker, hold): (&String, &HoldLoad)| {
+            let HoldLoad { entities, players, tick_ms, .. } = *hold;
+            InteriorStatus { id: hold.id(), worker: worker.clone(), entities, players, tick_ms }
+        };
+        holds.map(status).collect()
     }
 
     pub fn note_gateway(&mut self, id: &str, heartbeat: GatewayHeartbeat) {
@@ -84,6 +100,7 @@ impl Ledger {
                 entities: report.entities,
                 players: report.players,
                 handovers: report.handovers,
+                incompatible: row.incompatible.clone(),
             }
         });
         let gateways = self.rows.gateways.values().map(|row| {
@@ -109,6 +126,7 @@ impl Ledger {
             workers,
             leases: self.rows.leases.values().cloned().collect(),
             gateways,
+            interiors: self.reports.interiors(),
             pools: self.pools.clone(),
             operator: self.operators.front().cloned(),
         }

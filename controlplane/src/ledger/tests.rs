@@ -1,6 +1,8 @@
 //! The ledger, on a pretend clock and a store in memory.
 
+mod builds;
 mod chaos;
+mod directory;
 mod leases;
 mod liveness;
 mod sessions;

@@ -41,6 +41,7 @@ fn first_batch() -> Batch {
         draining: false,
         at_capacity: false,
         wide_entities: true,
+        incompatible: None,
     };
     let lease = LeaseRecord {
         container_id: "hangar".into(),

@@ -314,6 +314,10 @@ pub enum Intent {
         worker: String,
         reason: String,
     },
+    /// Ends the lease of an interior, which `Assign` at epoch 0 began. Its riders go back to their carrier.
+    Rejoin {
+        interior: String,
+    },
     DrainWorker {
         worker: String,
     },

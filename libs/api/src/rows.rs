@@ -26,6 +26,9 @@ pub struct WorkerRow {
     pub at_capacity: bool,
     /// It has always-relevant or far entities, so every gateway must link to it.
     pub wide_entities: bool,
+    /// How its build of the game clashes with those that hold leases. It is not ready while it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub incompatible: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ use crate::{LeaseRow, TICK_BUCKETS};
 pub struct Status {
     pub workers: Vec<WorkerStatus>,
     pub leases: Vec<LeaseRow>,
+    pub interiors: Vec<InteriorStatus>,
     pub gateways: Vec<GatewayStatus>,
     pub pools: Vec<PoolReport>,
     /// The leading operator.
@@ -31,6 +32,21 @@ pub struct WorkerStatus {
     pub entities: u32,
     pub players: u32,
     pub handovers: u64,
+    /// Why its build of the game gets no leases.
+    pub incompatible: Option<String>,
+}
+
+/// The inside of a carrier that can be leased apart from it, whether or not it is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct InteriorStatus {
+    /// `LABEL#NET_ID`.
+    pub id: String,
+    /// Where its riders are simulated.
+    pub worker: String,
+    pub entities: u32,
+    pub players: u32,
+    pub tick_ms: f32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

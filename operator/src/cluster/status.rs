@@ -8,7 +8,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta, Time
 use k8s_openapi::jiff::Timestamp;
 use kube::core::ApiResource;
 use kube::{Resource, ResourceExt};
-use nebula_api::Mirror;
+use nebula_api::{Mirror, carrier_of};
+use nebula_world::Severity;
 use serde::Serialize;
 
 use super::pods::{POOL_LABEL, ROLE_LABEL};
@@ -142,7 +143,17 @@ impl Statuses<'_> {
             }
         };
         conditions.set("Ready", ready, reason, message);
+
+        let findings = if is_chosen { self.report.findings.clone() } else { Vec::new() };
+        match findings.first().filter(|finding| finding.severity != Severity::Note) {
+            Some(first) => {
+                conditions.set("Sound", false, &first.reason, format!("{}: {}", first.field, first.message))
+            }
+            None if is_chosen => conditions.set("Sound", true, "NoWarnings", "the validator has no warning"),
+            None => {}
+        }
         WorldStatus {
+            findings,
             observed_generation: conditions.generation,
             containers: containers as u32,
             leased: leased as u32,
@@ -153,8 +164,12 @@ impl Statuses<'_> {
     fn of_pool(&self, pool: &WorkerPool, state: &PoolState) -> WorkerPoolStatus {
         let mut conditions =
             self.conditions(&pool.metadata, pool.status.as_ref().map(|status| &status.conditions));
+        let clash = state.incompatible.as_ref().map(|clash| {
+            format!("new workers get no leases, as {clash}; roll back, or declare it under a new name")
+        });
         let (ready, reason, message) = match &state.trouble {
             _ if self.mirror.world.is_none() => (false, "NoWorld", "the mesh has no valid World yet"),
+            _ if let Some(clash) = &clash => (false, "IncompatibleBuild", clash.as_str()),
             Some(trouble) if state.outdated == 0 => (false, "WorkersFailing", trouble.as_str()),
             Some(trouble) => (false, "RolloutStalled", trouble.as_str()),
             None if state.outdated > 0 => {
@@ -166,6 +181,7 @@ impl Statuses<'_> {
         conditions.set("Ready", ready, reason, message);
 
         match (&state.trouble, &state.held) {
+            _ if clash.is_some() => conditions.set("Progressing", false, "IncompatibleBuild", message),
             (Some(trouble), _) if state.outdated > 0 => {
                 let message = format!("new workers do not start, so the old ones carry on: {trouble}");
                 conditions.set("Progressing", false, "RolloutStalled", message);
@@ -291,7 +307,8 @@ impl Statuses<'_> {
     }
 
     fn missing_leases(&self) -> Vec<Write> {
-        let missing = self.mirror.leases.keys().filter(|id| !self.view.lease_of.contains_key(*id));
+        let containers = self.mirror.leases.keys().filter(|id| carrier_of(id).is_none());
+        let missing = containers.filter(|id| !self.view.lease_of.contains_key(*id));
         let missing: Vec<&String> = missing.collect();
         let Some(world) = self.view.worlds.first().filter(|_| !missing.is_empty()) else { return Vec::new() };
         let taken: BTreeSet<String> = self.view.leases.iter().map(|lease| lease.name_any()).collect();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use nebula_api::{Intent, Mirror, ToLedger};
+use nebula_api::{Intent, Mirror, ToLedger, carrier_of};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg32;
 
@@ -230,7 +230,8 @@ impl Fleet {
             let poolless = unit.appeared
                 && unit.leaving_since.is_none()
                 && !desired.pools.contains_key(&unit.instance.pool);
-            if poolless && !mirror.leases.values().any(|row| row.owner.as_ref() == Some(id)) {
+            let mut leases = mirror.leases.values().filter(|row| row.owner.as_ref() == Some(id));
+            if poolless && leases.all(|row| carrier_of(&row.container).is_some()) {
                 unit.stop(now, actions);
             }
         }

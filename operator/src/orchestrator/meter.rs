@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use nebula_api::{Change, HEARTBEAT_INTERVAL, Mirror, TICK_BUCKETS, WorkerLoad, tick_quantile_ms};
+use nebula_api::{Change, HEARTBEAT_INTERVAL, LeaseRow, Mirror, TICK_BUCKETS, WorkerLoad, tick_quantile_ms};
 use nebula_planner::Crossing;
 use nebula_world::{ContainerIndex, World};
+
+use super::cohesion::Cohesion;
 
 /// Two seconds of heartbeats. A worker is over the target only if it is in both halves, so one slow moment
 /// does not split it.
@@ -19,6 +21,7 @@ pub(super) struct Meter {
     workers: BTreeMap<String, Window>,
     /// By container index. A cost outlives its worker, to size the worker that takes over.
     costs_ms: Vec<f64>,
+    pub cohesion: Cohesion,
 }
 
 #[derive(Default)]
@@ -29,11 +32,20 @@ struct Window {
     shed_at: Option<Instant>,
 }
 
+impl Window {
+    fn has_hold(&self, id: &str) -> bool {
+        self.samples.back().is_some_and(|sample| sample.holds_ms.iter().any(|(hold, _)| hold == id))
+    }
+}
+
 struct Sample {
     at: Instant,
     histogram: Vec<u32>,
     shares_ms: Vec<(ContainerIndex, f32)>,
     crossings: Vec<(ContainerIndex, ContainerIndex, u32)>,
+    holds_ms: Vec<(String, f32)>,
+    /// The part of `holds_ms` that is leased apart, and so in no container's share.
+    apart_ms: f32,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,11 +60,14 @@ pub(super) struct Reading {
     pub p99_ms: f64,
     /// Each container's part of the mean tick.
     shares_ms: BTreeMap<ContainerIndex, f64>,
+    /// The same for each interior that can be leased, by the name of its lease.
+    pub holds_ms: BTreeMap<String, f64>,
+    apart_ms: f64,
 }
 
 impl Reading {
     pub fn mean_ms(&self) -> f64 {
-        self.shares_ms.values().sum()
+        self.shares_ms.values().sum::<f64>() + self.apart_ms
     }
 }
 
@@ -66,13 +81,18 @@ impl Meter {
     pub fn note_change(&mut self, now: Instant, mirror: &Mirror, change: &Change) {
         match change {
             Change::WorkerGone(id) => drop(self.workers.remove(id)),
-            Change::Lease(new) => {
-                let old = mirror.leases.get(&new.container);
-                if old.is_some_and(|old| (&old.owner, &old.target) == (&new.owner, &new.target)) {
+            Change::Lease(LeaseRow { container, .. }) | Change::LeaseGone(container) => {
+                let old = mirror.leases.get(container);
+                let new = if let Change::Lease(new) = change { Some(new) } else { None };
+                if old.map(|old| (&old.owner, &old.target)) == new.map(|new| (&new.owner, &new.target)) {
                     return;
                 }
-                let involved =
-                    old.into_iter().chain([new]).flat_map(|row| row.owner.iter().chain(&row.target));
+                // The worker that an interior comes from is not in its row.
+                self.workers.values_mut().filter(|window| window.has_hold(container)).for_each(|window| {
+                    window.samples.clear();
+                    (window.changed_at, window.shed_at) = (Some(now), Some(now));
+                });
+                let involved = old.into_iter().chain(new).flat_map(|row| row.owner.iter().chain(&row.target));
                 for id in involved.filter(|id| mirror.workers.contains_key(*id)) {
                     let window = self.workers.entry(id.clone()).or_default();
                     window.samples.clear();
@@ -86,13 +106,26 @@ impl Meter {
         }
     }
 
-    pub fn record(&mut self, now: Instant, world: &World, load: WorkerLoad) {
+    pub fn record(&mut self, now: Instant, world: &World, mirror: &Mirror, load: WorkerLoad) {
+        for group in &load.cohesion {
+            self.cohesion.note(now, group.iter().filter_map(|id| world.index_of(id)).collect());
+        }
         let window = self.workers.entry(load.worker).or_default();
         if window.changed_at.is_some_and(|changed| now - changed < AFTERMATH) {
             return;
         }
-        let mut sample =
-            Sample { at: now, histogram: load.tick_histogram, shares_ms: vec![], crossings: vec![] };
+        let holds_ms: Vec<_> =
+            load.holds.iter().map(|it| (it.id(), it.tick_ms.clamp(0.0, 60_000.0))).collect();
+        let apart_ms =
+            holds_ms.iter().filter(|(id, _)| mirror.leases.contains_key(id)).map(|(_, ms)| ms).sum();
+        let mut sample = Sample {
+            at: now,
+            histogram: load.tick_histogram,
+            shares_ms: vec![],
+            crossings: vec![],
+            holds_ms,
+            apart_ms,
+        };
         for container in &load.containers {
             let Some(from) = world.index_of(&container.container) else { continue };
             sample.shares_ms.push((from, container.tick_ms.clamp(0.0, 60_000.0)));
@@ -128,7 +161,12 @@ impl Meter {
         for &(container, ms) in newer().flat_map(|sample| &sample.shares_ms) {
             *shares_ms.entry(container).or_default() += f64::from(ms) / (WINDOW / 2) as f64;
         }
-        Some(Reading { p99_ms: p99_ms(older())?.min(p99_ms(newer())?), shares_ms })
+        let mut holds_ms = BTreeMap::new();
+        for (id, ms) in newer().flat_map(|sample| &sample.holds_ms) {
+            *holds_ms.entry(id.clone()).or_default() += f64::from(*ms) / (WINDOW / 2) as f64;
+        }
+        let apart_ms = newer().map(|sample| f64::from(sample.apart_ms)).sum::<f64>() / (WINDOW / 2) as f64;
+        Some(Reading { p99_ms: p99_ms(older())?.min(p99_ms(newer())?), shares_ms, holds_ms, apart_ms })
     }
 
     /// Shares a worker's tick of `demand_ms` among its containers, as they share its mean.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use nebula_api::ToLedger;
-use nebula_world::WorldSpec;
+use nebula_world::{Finding, WorldSpec};
 
 use crate::resources::{ContainerLeaseSpec, DEFAULT_POOL, WorkerPoolSpec};
 
@@ -120,6 +120,8 @@ pub struct Series {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
     pub world: WorldState,
+    /// The first of what the validator says of the desired world.
+    pub findings: Vec<Finding>,
     pub pools: BTreeMap<String, PoolState>,
 }
 
@@ -129,7 +131,7 @@ pub enum WorldState {
     #[default]
     Missing,
     Invalid(String),
-    /// It would shift the wire indexes of the live world.
+    /// It would shift the wire indexes of the live world, or change the prefab of a placed entity.
     Incompatible(String),
     Publishing,
     Live,
@@ -150,6 +152,8 @@ pub struct PoolState {
     pub settled: bool,
     /// Why workers fail to start.
     pub trouble: Option<String>,
+    /// How the build of new workers clashes with the one that holds leases.
+    pub incompatible: Option<String>,
     /// A held container that keeps an outdated worker running.
     pub held: Option<String>,
     /// Why more workers will not help, or cannot be had: a reason and a message.

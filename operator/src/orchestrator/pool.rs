@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use foldhash::fast::FixedState;
-use nebula_api::{LeaseRow, LeaseState, Mirror, WorkerRow};
+use nebula_api::{LeaseRow, LeaseState, Mirror, WorkerRow, carrier_of};
 use nebula_planner::{Balance, Cause, Goal, Owner, Placement, Plan, Planner, Problem, Worker};
 use nebula_world::ContainerIndex;
 
 use super::fleet::{Fleet, Need};
+use super::interiors::Interiors;
 use super::meter::Meter;
 use super::moves::Moves;
 use super::sizing::Sizing;
 use super::{Action, DesiredPool, Note, PoolState, Subject, Terrain, explain};
-use crate::resources::{Autoscaling, ContainerLeaseSpec};
+use crate::resources::ContainerLeaseSpec;
 
 /// How long the first placement waits for workers that are about to be ready, to save moving it at once.
 const GATHER_FOR: Duration = Duration::from_secs(2);
@@ -70,10 +71,12 @@ pub(super) struct Roster<'a> {
 pub(super) struct Member<'a> {
     pub row: &'a WorkerRow,
     pub containers: Vec<ContainerIndex>,
+    /// The leases that it has on the inside of carriers.
+    pub interiors: Vec<&'a str>,
     /// It is giving or receiving a container.
     pub in_move: bool,
-    leaving: bool,
-    outdated: bool,
+    pub leaving: bool,
+    pub outdated: bool,
 }
 
 impl Member<'_> {
@@ -81,8 +84,13 @@ impl Member<'_> {
         !self.leaving && !self.containers.is_empty()
     }
 
-    fn is_spare(&self) -> bool {
-        !self.leaving && self.containers.is_empty()
+    /// It runs interiors and nothing else.
+    fn is_host(&self) -> bool {
+        !self.leaving && self.containers.is_empty() && !self.interiors.is_empty()
+    }
+
+    pub fn is_spare(&self) -> bool {
+        !self.leaving && self.containers.is_empty() && self.interiors.is_empty()
     }
 }
 
@@ -92,6 +100,7 @@ impl<'a> Roster<'a> {
         let member = |row: &'a WorkerRow| Member {
             row,
             containers: Vec::new(),
+            interiors: Vec::new(),
             in_move: false,
             leaving: row.draining || pass.fleet.leaving_since(&row.id).is_some(),
             outdated: pass.fleet.is_outdated(&row.id, pass.wish),
@@ -100,6 +109,12 @@ impl<'a> Roster<'a> {
         members.sort_by_key(|member| (member.outdated, member.row.index));
         let positions: HashMap<&str, usize, FixedState> =
             members.iter().map(|member| member.row.id.as_str()).zip(0..).collect();
+
+        for row in pass.mirror.leases.values().filter(|row| carrier_of(&row.container).is_some()) {
+            if let Some(&position) = row.owner.as_deref().and_then(|owner| positions.get(owner)) {
+                members[position].interiors.push(&row.container);
+            }
+        }
 
         let mut owner = |&Leased { index, row, .. }: &Leased| {
             let Some(destination) = pass.moves.destination(row) else { return Owner::Nobody };
@@ -119,17 +134,24 @@ impl<'a> Roster<'a> {
         self.members.iter().filter(|member| member.is_holder()).count()
     }
 
-    fn problem(&self, pass: &Pass, overloaded: &[(usize, f64)]) -> Problem {
+    pub fn hosts(&self) -> usize {
+        self.members.iter().filter(|member| member.is_host()).count()
+    }
+
+    fn problem(&self, pass: &mut Pass, overloaded: &[(usize, f64)]) -> Problem {
+        let groups = pass.meter.cohesion.groups(pass.now);
+        // The planner knows nothing of interiors, so it is kept off their workers while it has others.
+        let spares_hosts = self.holders() > 0;
         let placement = |(leased, &owner): (&Leased, &Owner)| Placement {
             container: leased.index,
             owner,
             cost_ms: pass.meter.cost_ms(leased.index),
             dedicated: leased.wish.is_some_and(|wish| wish.dedicated),
             hold: leased.is_held() || pass.moves.is_manual(&leased.row.container),
-            group: None,
+            group: groups.get(&leased.index).copied(),
         };
         let worker = |member: &Member| Worker {
-            leaving: member.leaving,
+            leaving: member.leaving || (spares_hosts && member.is_host()),
             outdated: member.outdated,
             overloaded: false,
         };
@@ -146,6 +168,7 @@ impl<'a> Roster<'a> {
 #[derive(Default)]
 pub(super) struct Pool {
     pub sizing: Sizing,
+    interiors: Interiors,
     wish: Option<DesiredPool>,
     /// While a person's moves are respected: when the last was made, and how many holders they left.
     by_hand: Option<(Instant, usize)>,
@@ -180,7 +203,10 @@ impl Pool {
                 self.request_moves(pass, &roster, &plan);
             }
         }
-        self.staff(pass, &plan)
+        if plan.moves.is_empty() && !pass.wish.frozen {
+            self.interiors.step(pass, &roster);
+        }
+        self.staff(pass, &plan, self.interiors.hosts(pass.now, &roster))
     }
 
     fn wanted(&self) -> usize {
@@ -246,8 +272,7 @@ impl Pool {
         };
         let mut plan = planner.place(Goal { workers, balance, roll: self.is_calm(pass.now) });
 
-        let target_ms = autoscaling
-            .map_or(Autoscaling::default().target_p99_tick_ms, |scaling| scaling.target_p99_tick_ms);
+        let target_ms = pass.wish.spec.target_ms();
         if short && !has_spare && plan.heaviest_receiver_ms() > target_ms {
             plan.moves.retain(|step| {
                 let Owner::Worker(from) = step.from else { return true };
@@ -287,11 +312,11 @@ impl Pool {
     }
 
     /// Starts and stops instances for the placement as it will be, and reports.
-    fn staff(&mut self, pass: &mut Pass, plan: &Plan) -> PoolState {
+    fn staff(&mut self, pass: &mut Pass, plan: &Plan, hosts: usize) -> PoolState {
         let (mirror, wish) = (pass.mirror, pass.wish);
         let busy = pass.moves.busy_workers(mirror);
-        // Holds and a person's moves can keep more workers busy than the pool asks for.
-        let holders = self.sizing.workers().max(plan.holders);
+        // Holds, interiors and a person's moves can keep more workers busy than the pool asks for.
+        let holders = self.sizing.workers().max(plan.holders + hosts);
         let total = if self.wanted() == 0 { 0 } else { holders } + wish.spec.warm as usize;
         if !wish.frozen {
             if self.wanted() == 0 {
@@ -315,7 +340,9 @@ impl Pool {
             leased.is_held()
                 && leased.row.owner.as_ref().is_some_and(|owner| pass.fleet.is_outdated(owner, wish))
         };
+        let is_current = |row: &&WorkerRow| row.pool == pass.name && !pass.fleet.is_outdated(&row.id, wish);
         PoolState {
+            incompatible: mirror.workers.values().filter(is_current).find_map(|row| row.incompatible.clone()),
             desired: self.sizing.workers(),
             reason: self.sizing.reason.clone(),
             warm: warm.len(),

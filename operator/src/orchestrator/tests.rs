@@ -1,4 +1,5 @@
 mod fleet;
+mod groups;
 mod mesh;
 mod placement;
 mod scaling;

@@ -165,6 +165,16 @@ pub struct SecretKey {
 }
 
 impl WorkerPoolSpec {
+    /// A pool of fixed size goes by the default.
+    pub(crate) fn target_ms(&self) -> f64 {
+        self.autoscaling.as_ref().unwrap_or(&Autoscaling::default()).target_p99_tick_ms
+    }
+
+    pub(crate) fn scale_in_after(&self) -> Duration {
+        Duration::from_secs(
+            self.autoscaling.as_ref().unwrap_or(&Autoscaling::default()).scale_in_after_seconds.into(),
+        )
+    }
     /// What the API server would refuse, for a spec that comes from a file: the field, and why.
     pub(super) fn check(&self) -> Result<(), (&'static str, String)> {
         let within = |field, value: f64, (least, most): (f64, f64)| match (least..=most).contains(&value) {

@@ -1,6 +1,6 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
-use nebula_world::WorldSpec;
+use nebula_world::{Finding, WorldSpec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -45,7 +45,10 @@ pub struct WorldStatus {
     pub containers: u32,
     /// How many of those have an owner.
     pub leased: u32,
-    /// Ready: this spec is live, and every container has an owner.
+    /// What `nebula-mesh world validate` says of the spec: an error, or the first 100 warnings and notes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Finding>,
+    /// Sound: the validator has no error or warning. Ready: this spec is live, and every container has an owner.
     #[schemars(schema_with = "super::conditions_schema")]
     pub conditions: Vec<Condition>,
 }

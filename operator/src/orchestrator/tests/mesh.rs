@@ -16,6 +16,10 @@ const BOOT_TIME: Duration = Duration::from_secs(2);
 /// Revisions that do not work.
 pub const UNPULLABLE: &str = "unpullable";
 pub const CRASHING: &str = "crashing";
+pub const CLASHING: &str = "clashing";
+
+/// The interior of a carrier in the first container.
+pub const SHIP: &str = "Ship#7";
 
 pub struct Mesh {
     pub now: Instant,
@@ -25,6 +29,10 @@ pub struct Mesh {
     pub instances: Vec<Instance>,
     /// What each container adds to a tick.
     pub costs_ms: BTreeMap<String, f64>,
+    /// What the riders of [`SHIP`] add to a tick.
+    pub ship_ms: f64,
+    /// Containers that a cohesion group straddles.
+    pub straddled: Vec<String>,
     /// Workers that lose 80 ms in one tick of each heartbeat, which does not count as work.
     pub paused: BTreeSet<String>,
     /// What Prometheus says of the worker that first had the first container; NaN for no data at all. It has
@@ -57,6 +65,8 @@ impl Mesh {
             ledger: Mirror::default(),
             instances: Vec::new(),
             costs_ms: BTreeMap::new(),
+            ship_ms: 0.0,
+            straddled: Vec::new(),
             paused: BTreeSet::new(),
             prometheus: None,
             first_owner: String::new(),
@@ -218,7 +228,7 @@ impl Mesh {
                 self.instances[at].phase = Phase::Running;
                 let row = serde_json::json!({
                     "id": id, "pool": pool, "incarnation": 1, "index": self.started_at.len() + at, "udp": "127.0.0.1:1",
-                    "ready": true, "draining": false, "atCapacity": false, "wideEntities": false,
+                    "ready": revision != CLASHING, "incompatible": (revision == CLASHING).then_some("a clash"), "draining": false, "atCapacity": false, "wideEntities": false,
                 });
                 self.commit(Change::Worker(serde_json::from_value(row).unwrap()));
             } else if phase == Phase::Stopping {
@@ -235,9 +245,18 @@ impl Mesh {
 
     fn load(&self, worker: &str) -> WorkerLoad {
         let owned = self.ledger.leases.values().filter(|row| row.owner.as_deref() == Some(worker));
+        let ship_is_in = if self.ledger.leases.contains_key(SHIP) { SHIP.into() } else { cell(0) };
+        let has_ship = self.ship_ms > 0.0 && owned.clone().any(|row| row.container == ship_is_in);
+        let ship = HoldLoad {
+            carrier: 7,
+            label: "Ship".into(),
+            tick_ms: self.ship_ms as f32,
+            ..HoldLoad::default()
+        };
         let load = |row: &LeaseRow| ContainerLoad {
             container: row.container.clone(),
-            tick_ms: self.costs_ms.get(&row.container).copied().unwrap_or(0.0) as f32,
+            tick_ms: self.costs_ms.get(&row.container).copied().unwrap_or(0.0) as f32
+                + if row.container == ship_is_in { ship.tick_ms } else { 0.0 },
             ..ContainerLoad::default()
         };
         let containers: Vec<_> = owned.map(load).collect();
@@ -246,7 +265,14 @@ impl Mesh {
         let mut tick_histogram = vec![0; TICK_BUCKETS.len() + 1];
         tick_histogram[bucket(tick_ms)] += TICKS_A_STEP - 1;
         tick_histogram[bucket(tick_ms + if self.paused.contains(worker) { 80.0 } else { 0.0 })] += 1;
-        WorkerLoad { worker: worker.into(), tick_histogram, containers, ..WorkerLoad::default() }
+        WorkerLoad {
+            worker: worker.into(),
+            tick_histogram,
+            containers,
+            holds: Vec::from_iter(has_ship.then_some(ship)),
+            cohesion: vec![self.straddled.clone()],
+            entities: 0,
+        }
     }
 
     fn perform(&mut self, action: Action) {
@@ -286,6 +312,21 @@ impl Mesh {
                     }
                 }
             }
+            Intent::Assign { container, epoch, worker, reason } if container == SHIP => {
+                let (owner, state) = (Some(worker), LeaseState::Active);
+                let (epoch, target, seeded, manual) = (epoch + 1, None, true, false);
+                self.commit(Change::Lease(LeaseRow {
+                    container,
+                    owner,
+                    target,
+                    epoch,
+                    state,
+                    seeded,
+                    reason,
+                    manual,
+                }));
+            }
+            Intent::Rejoin { interior } => self.commit(Change::LeaseGone(interior)),
             Intent::Assign { container, epoch, worker, reason } => {
                 let row = self.ledger.leases[&container].clone();
                 assert!(

@@ -118,8 +118,11 @@ fn containers_are_appended(release: &Release) {
     // The new container never went live, so it may still be renamed.
     world.containers[4].parent = None;
     world.containers[4].id = "East_Wing".into();
+    world.containers[4].center[0] += 0.5;
     release.patch("nw/station", json!(world));
     release.condition("nw/station", "Ready", "Live");
+    assert!(release.condition("nw/station", "Sound", "Gap").contains("50 cm"));
+    assert_eq!(release.get(&["nw/station"])["status"]["findings"], json!(world.review()));
     let names = release.kubectl(&["get", "cl", "-o=name"]).succeeds();
     release.condition(
         names.lines().find(|name| name.contains("/east-wing-")).expect("a hashed name"),
