@@ -27,7 +27,7 @@ impl MetricSet<'_> {
         Drops(self.counters(name, "Datagrams and messages that were discarded", "reason"))
     }
 
-    fn register<M: Collector + Clone + 'static>(&self, metric: prometheus::Result<M>) -> M {
+    pub fn register<M: Collector + Clone + 'static>(&self, metric: prometheus::Result<M>) -> M {
         let metric = metric.expect("the name is a valid constant");
         self.0.register(Box::new(metric.clone())).expect("each name is registered once");
         metric
