@@ -17,6 +17,8 @@ mod interiors;
 mod leases;
 mod liveness;
 mod members;
+mod quarantine;
+mod rollback;
 mod sessions;
 mod status;
 #[cfg(test)]
@@ -28,8 +30,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use nebula_api::{
-    Change, FromLedger, HEARTBEAT_INTERVAL, Intent, Mirror, PoolReport, Snapshot, ToLedger, WorkerLoad,
-    carrier_of,
+    Change, FromLedger, HEARTBEAT_INTERVAL, Intent, Mirror, PoolReport, ToLedger, WorkerLoad, carrier_of,
 };
 use nebula_wire::Now;
 
@@ -41,6 +42,8 @@ use self::interiors::{Interiors, interior_of};
 use self::leases::Steps;
 use self::liveness::Life;
 pub use self::liveness::{Cause, ProbeResult};
+use self::quarantine::Quarantine;
+use self::rollback::{Fate, Past};
 use self::sessions::Sessions;
 use self::status::Reports;
 use crate::records::{Batch, GatewayRecord, LeaseRecord, Saved, WorkerRecord, Writes};
@@ -146,6 +149,8 @@ pub struct Ledger {
     term: u64,
     commit: u64,
     floors: Floors,
+    past: Past,
+    quarantine: Quarantine,
     rows: Mirror,
     /// How far each moving lease has come. Workers say so again after an election.
     steps: BTreeMap<String, Steps>,
@@ -180,7 +185,9 @@ impl Ledger {
             term: saved.term,
             commit: saved.commit,
             floors: Floors::new(saved.term, saved.next_id, now.wall),
-            rows: Mirror { world: saved.world, ..Mirror::default() },
+            past: Past::new(now, saved.version),
+            quarantine: Quarantine::default(),
+            rows: Mirror { version: saved.version, world: saved.world, ..Mirror::default() },
             steps: BTreeMap::new(),
             sessions: Sessions::new(saved.sessions, now),
             directory: Directory::default(),
@@ -213,12 +220,14 @@ impl Ledger {
             ledger.rows.gateways.insert(id, record.into_row());
         }
         ledger.rows.leases = saved.leases.into_iter().map(|(id, record)| (id, record.into_row())).collect();
+        ledger.quarantine = Quarantine::resume(now.mono, &ledger.rows);
         ledger
     }
 
     pub fn handle_message(&mut self, now: Now, stream: StreamId, message: ToLedger) {
         let Some(member) = self.streams.get(&stream).cloned() else {
             return match message {
+                ToLedger::Remembered(copy) => self.compare_with(now, copy),
                 ToLedger::RegisterWorker(worker) => self.register_worker(now, stream, worker),
                 ToLedger::RegisterGateway(gateway) => self.register_gateway(now, stream, gateway),
                 ToLedger::RegisterOperator { id } => self.register_operator(now, stream, id),
@@ -278,6 +287,10 @@ impl Ledger {
             self.load_due = now.mono + HEARTBEAT_INTERVAL;
             self.review_builds();
             self.end_abandoned_interiors(now.mono);
+            self.review_quarantine(now.mono);
+            if self.reports.has_players() {
+                self.tell_leading_operator(FromLedger::Occupied);
+            }
             let load = take(&mut self.load);
             self.tell_leading_operator(FromLedger::Load(load));
         }
@@ -287,6 +300,9 @@ impl Ledger {
     pub fn poll_batch(&mut self, now: Now) -> Option<Batch> {
         if self.in_flight.is_some() {
             return None;
+        }
+        if !self.pending.changes.is_empty() {
+            self.change(Change::Version(self.past.version_after(self.rows.version)));
         }
         let pending = take(&mut self.pending);
         let mut batch = self.rows_to_save(&pending);
@@ -339,8 +355,12 @@ impl Ledger {
 
     /// Every change to a watched row goes through here, so that it is saved and then announced.
     fn change(&mut self, change: Change) {
+        if let Change::Lease(row) = &change {
+            self.note_new_owner(row);
+        }
         let pending = &mut self.pending;
         match &change {
+            Change::Version(_) => {}
             Change::World(_) => pending.world = true,
             Change::Worker(nebula_api::WorkerRow { id, .. }) | Change::WorkerGone(id) => {
                 pending.workers.insert(id.clone());
@@ -385,6 +405,7 @@ impl Ledger {
         let probe = |role, id: &str| self.lives.get(&Member::new(role, id)).and_then(Life::proven_probe);
         Batch {
             world: self.rows.world.as_ref().filter(|_| pending.world).cloned(),
+            version: (!pending.changes.is_empty()).then_some(self.rows.version),
             next_id: pending.next_id.then(|| self.floors.next_id()),
             workers: writes(&pending.workers, &self.rows.workers, |id, row| {
                 WorkerRecord::new(row, probe(Role::Worker, id))
@@ -408,13 +429,7 @@ impl Ledger {
         // One that was fenced within this batch must not see its successor's row and take it for its own.
         let to: Vec<_> = newcomers.into_iter().filter(|stream| self.streams.contains_key(stream)).collect();
         if !to.is_empty() {
-            let snapshot = Snapshot {
-                world: self.rows.world.clone(),
-                workers: self.rows.workers.values().cloned().collect(),
-                gateways: self.rows.gateways.values().cloned().collect(),
-                leases: self.rows.leases.values().cloned().collect(),
-            };
-            outputs.push(Output::Send { to, message: FromLedger::Snapshot(snapshot) });
+            outputs.push(Output::Send { to, message: FromLedger::Snapshot(self.rows.snapshot()) });
         }
         outputs.extend(replies);
         outputs

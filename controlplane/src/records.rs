@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 pub struct Saved {
     pub term: u64,
     pub commit: u64,
+    /// Of the watched rows.
+    pub version: u64,
     pub world: Option<WorldSpec>,
     /// The first entity and call sequence number that has not been issued.
     pub next_id: u64,
@@ -29,6 +31,7 @@ pub struct Batch {
     pub term: u64,
     pub number: u64,
     pub world: Option<WorldSpec>,
+    pub version: Option<u64>,
     pub next_id: Option<u64>,
     pub workers: Writes<WorkerRecord>,
     pub gateways: Writes<GatewayRecord>,
@@ -62,6 +65,7 @@ impl Saved {
         assert_eq!((batch.term, batch.number), (self.term, self.commit + 1), "the batch is fenced");
         self.commit = batch.number;
         self.world = batch.world.or(self.world.take());
+        self.version = batch.version.unwrap_or(self.version);
         self.next_id = batch.next_id.unwrap_or(self.next_id);
         write(&mut self.workers, batch.workers);
         write(&mut self.gateways, batch.gateways);
@@ -153,11 +157,12 @@ pub struct LeaseRecord {
     pub seeded: bool,
     pub reason: String,
     pub manual: bool,
+    pub quarantined: bool,
 }
 
 impl LeaseRecord {
     pub(crate) fn new(
-        LeaseRow { container, owner, target, epoch, state, seeded, reason, manual }: LeaseRow,
+        LeaseRow { container, owner, target, epoch, state, seeded, reason, manual, quarantined }: LeaseRow,
     ) -> Self {
         Self {
             container_id: container,
@@ -168,11 +173,13 @@ impl LeaseRecord {
             seeded,
             reason,
             manual,
+            quarantined,
         }
     }
 
     pub(crate) fn into_row(self) -> LeaseRow {
-        let Self { container_id, owner_node, target_node, epoch, state, seeded, reason, manual } = self;
+        let Self { container_id, owner_node, target_node, epoch, state, seeded, reason, manual, quarantined } =
+            self;
         LeaseRow {
             container: container_id,
             owner: owner_node,
@@ -182,6 +189,7 @@ impl LeaseRecord {
             seeded,
             reason,
             manual,
+            quarantined,
         }
     }
 }

@@ -46,6 +46,7 @@ pub trait Store: Display + Send {
             Ok(Saved {
                 term: leadership.term,
                 commit: leadership.commit_number,
+                version: setting(&settings, VERSION)?.unwrap_or(0),
                 world: setting(&settings, WORLD)?,
                 next_id: setting(&settings, NEXT_ID)?.unwrap_or(0),
                 workers: keyed(self, WORKERS).await?,
@@ -90,6 +91,7 @@ const LEASES: Table = Table { name: "container_leases", key: "container_id" };
 const SESSIONS: Table = Table { name: "sessions", key: "identity" };
 
 const WORLD: &str = "world";
+const VERSION: &str = "version";
 const NEXT_ID: &str = "next_id";
 
 const CREATE_MIGRATIONS: &str = "CREATE TABLE IF NOT EXISTS schema_migrations (version integer PRIMARY KEY)";
@@ -120,7 +122,11 @@ struct TableEdits {
 
 impl From<Batch> for Edits {
     fn from(batch: Batch) -> Self {
-        let settings = [batch.world.map(|it| (WORLD, json(it))), batch.next_id.map(|it| (NEXT_ID, json(it)))];
+        let settings = [
+            batch.world.map(|it| (WORLD, json(it))),
+            batch.version.map(|it| (VERSION, json(it))),
+            batch.next_id.map(|it| (NEXT_ID, json(it))),
+        ];
         let settings = settings.into_iter().flatten().map(|(name, value)| {
             (name.to_owned(), Some(Setting { name: name.to_owned(), value: value.to_string() }))
         });

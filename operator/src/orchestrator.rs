@@ -28,6 +28,7 @@ use self::meter::Meter;
 pub use self::model::*;
 use self::moves::Moves;
 use self::pool::{Leased, Pass, Pool};
+use self::sizing::Attendance;
 
 pub const STEP_INTERVAL: Duration = HEARTBEAT_INTERVAL;
 /// The ledger ignores an intent that it cannot apply, so one that shows no effect is sent again after this.
@@ -69,6 +70,7 @@ struct Term {
     world_sent_at: Option<Instant>,
     published: Option<Vec<PoolReport>>,
     report: Option<Report>,
+    attendance: Option<Attendance>,
 }
 
 impl Orchestrator {
@@ -118,6 +120,9 @@ impl Orchestrator {
                     known.for_each(|load| term.meter.record(now, &terrain.world, &self.mirror, load));
                 }
             }
+            LinkEvent::Message(FromLedger::Occupied) => {
+                self.term.iter_mut().for_each(|term| term.attendance = Some(Attendance::PlayersAt(now)));
+            }
             LinkEvent::Message(_) => {}
         }
     }
@@ -151,6 +156,7 @@ impl Orchestrator {
         for (name, wish) in &desired.pools {
             let mut pass = Pass {
                 now,
+                attendance: *term.attendance.get_or_insert(Attendance::NobodySince(now)),
                 name,
                 wish,
                 mirror,
@@ -206,7 +212,7 @@ fn by_pool<'a>(
 ) -> BTreeMap<&'a str, Vec<Leased<'a>>> {
     let mut pools: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (container, index) in terrain.iter().flat_map(|terrain| terrain.world.containers().iter().zip(0..)) {
-        let Some(row) = mirror.leases.get(&container.id) else { continue };
+        let Some(row) = mirror.leases.get(&container.id).filter(|row| !row.quarantined) else { continue };
         let leased = Leased { index, row, wish: desired.leases.get(&container.id) };
         // A container that must stay on its worker counts in that worker's pool, whichever its lease names.
         let stays = leased.is_held() || moves.is_manual(&container.id);

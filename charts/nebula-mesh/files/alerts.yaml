@@ -17,12 +17,24 @@ groups:
           summary: No gateway is registered
           description: Nobody can connect. Look at the gateway pods.
       - alert: NebulaContainersOrphaned
-        expr: sum by (namespace) (nebula_controlplane_leases{namespace="$namespace", state="orphaned"}) > 0
+        expr: sum by (namespace) (nebula_controlplane_leases{namespace="$namespace", state="orphaned"}) > 0 and sum by (namespace) (nebula_controlplane_wanted_workers{namespace="$namespace"}) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: Part of the world is not being simulated
           description: "{{ $value }} containers have no worker. The WorkerPool's conditions say why."
+      - alert: NebulaContainerQuarantined
+        expr: sum by (namespace) (max_over_time(nebula_controlplane_quarantined_containers{namespace="$namespace"}[1m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A container kills the workers that run it
+          description: Its ContainerLease is not Ready, with the reason Quarantined. Look at the logs of its last owner.
+      - alert: NebulaStoreWentBack
+        expr: sum by (namespace) (increase(nebula_controlplane_rollbacks_total{namespace="$namespace"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The database has lost commits
+          description: The ledger was taken from the running mesh. What was saved only in the lost commits is gone.
       - alert: NebulaNoOperator
         expr: absent(nebula_operator_leader{namespace="$namespace"} == 1)
         for: 2m

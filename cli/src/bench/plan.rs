@@ -136,6 +136,7 @@ fn operator_step(world: &WorldSpec, workers: u16, owner_of: impl Fn(usize) -> Op
         seeded: owner_of(at).is_some(),
         reason: String::new(),
         manual: false,
+        quarantined: false,
     };
     let snapshot = Snapshot {
         world: Some(world.clone()),

@@ -46,7 +46,8 @@ CREATE TABLE container_leases (
     state text NOT NULL CHECK (state IN ('assigning', 'active', 'draining', 'orphaned')),
     seeded boolean NOT NULL,
     reason text NOT NULL,
-    manual boolean NOT NULL
+    manual boolean NOT NULL,
+    quarantined boolean NOT NULL
 );
 
 -- A heartbeat renews all of a worker's leases with one write.

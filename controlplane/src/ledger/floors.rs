@@ -20,6 +20,11 @@ pub fn next_term(previous: u64, wall: SystemTime) -> u64 {
     if previous == 0 { 1 } else { tenths(wall).max(previous + 1) }
 }
 
+/// Where a leader starts to count the versions of its rows, given the last that its store has.
+pub(super) fn first_version(saved: u64, wall: SystemTime) -> u64 {
+    (since_origin(wall).as_micros() as u64).max(saved + 1)
+}
+
 fn since_origin(wall: SystemTime) -> Duration {
     wall.duration_since(UNIX_EPOCH + ORIGIN).unwrap_or_default()
 }
@@ -43,6 +48,13 @@ impl Floors {
         }
         let next_id = next_id.max(since_origin(wall).as_secs() * IDS_PER_SECOND) + ID_MARGIN;
         Self { epoch: term, generation: term, next_id }
+    }
+
+    /// For a leader that learns only later that it is not the first.
+    pub fn rise_to_the_clock(&mut self, wall: SystemTime) {
+        if self.generation == 0 {
+            *self = Self::new(next_term(self.epoch.max(1), wall), self.next_id, wall);
+        }
     }
 
     pub fn next_id(&self) -> u64 {

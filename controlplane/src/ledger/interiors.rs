@@ -56,6 +56,7 @@ impl Ledger {
             seeded: true,
             reason,
             manual,
+            quarantined: false,
         }));
         Ok(())
     }

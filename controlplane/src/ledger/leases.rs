@@ -47,6 +47,7 @@ impl Ledger {
                     seeded: false,
                     reason: "not placed yet".to_owned(),
                     manual: false,
+                    quarantined: false,
                 }));
             }
         }
@@ -71,6 +72,9 @@ impl Ledger {
             return conflict(format!("{container} is now at epoch {}", lease.epoch));
         }
         let manual = decided_at.is_none();
+        if lease.quarantined && !manual {
+            return conflict(format!("{container} is quarantined"));
+        }
         if lease.target.as_ref().or(lease.owner.as_ref()) == Some(&target.id) {
             if manual && !lease.manual {
                 self.change(Change::Lease(LeaseRow { reason, manual, ..lease.clone() }));
@@ -80,7 +84,7 @@ impl Ledger {
         if let (LeaseState::Draining, Some(other)) = (lease.state, &lease.target) {
             return conflict(format!("{container} is being handed to {other}; try again when it is there"));
         }
-        let lease = LeaseRow { reason, manual, ..lease.clone() };
+        let lease = LeaseRow { reason, manual, quarantined: false, ..lease.clone() };
         if lease.owner.as_ref() == Some(&target.id) {
             self.transition(LeaseRow { state: LeaseState::Active, target: None, ..lease });
         } else {

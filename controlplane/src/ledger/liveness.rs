@@ -104,6 +104,10 @@ impl Life {
         self.heard.is_none()
     }
 
+    pub fn heard(&self) -> Option<Instant> {
+        self.heard
+    }
+
     pub fn proven_probe(&self) -> Option<SocketAddr> {
         self.probe.filter(|_| self.probe_proven)
     }

@@ -10,7 +10,7 @@ use nebula_api::{
 };
 use nebula_wire::Now;
 
-use super::{Cause, Ledger, Life, MAX_KEY, Member, Output, Refusal, Role, StreamId};
+use super::{Cause, Fate, Ledger, Life, MAX_KEY, Member, Output, Refusal, Role, StreamId};
 
 struct Introduction {
     member: Member,
@@ -157,15 +157,14 @@ impl Ledger {
                 self.fence(stream, reason.clone());
             }
         }
+        self.past.note(now, member, incarnation, Fate::Ended(cause));
         *self.verdicts.entry((member.role, cause)).or_default() += 1;
         match member.role {
             Role::Worker => {
-                self.change(Change::WorkerGone(id.to_owned()));
-                self.reports.forget_worker(id);
-                self.load.retain(|load| load.worker != id);
-                self.sessions.forget_worker(id);
-                self.builds.forget(id);
-                self.drop_listings_of(id);
+                self.forget_worker(id);
+                if cause != Cause::Left {
+                    self.strike_containers_of(now.mono, id);
+                }
                 self.end_interiors_on(id);
                 self.settle_leases_of(id, &reason);
                 self.worker_accounted_for();
@@ -185,6 +184,24 @@ impl Ledger {
         }
     }
 
+    /// Removes a worker whose leases need no settling.
+    pub(super) fn strike_off(&mut self, worker: &Member, reason: &str) {
+        if let Some(stream) = self.lives.remove(worker).and_then(|life| life.stream) {
+            self.streams.remove(&stream);
+            self.fence(stream, reason.to_owned());
+        }
+        self.forget_worker(&worker.id);
+    }
+
+    fn forget_worker(&mut self, id: &str) {
+        self.change(Change::WorkerGone(id.to_owned()));
+        self.reports.forget_worker(id);
+        self.load.retain(|load| load.worker != id);
+        self.sessions.forget_worker(id);
+        self.builds.forget(id);
+        self.drop_listings_of(id);
+    }
+
     /// Gives the stream to the member, or fences it. Afterwards the member has a row only if it is resuming.
     fn admit(&mut self, now: Now, stream: StreamId, introduction: Introduction) -> bool {
         let Introduction { member, incarnation, resuming, probe } = introduction;
@@ -201,6 +218,7 @@ impl Ledger {
             if known.is_some() {
                 self.remove(now, &member, Cause::Replaced);
             }
+            self.past.note(now, &member, incarnation, Fate::Started);
         }
         let life =
             self.lives.entry(member.clone()).or_insert_with(|| Life::new(incarnation, probe, now.mono));

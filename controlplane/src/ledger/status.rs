@@ -67,6 +67,10 @@ impl Reports {
         self.gateways.insert(id.to_owned(), heartbeat);
     }
 
+    pub fn has_players(&self) -> bool {
+        self.gateways.values().any(|gateway| gateway.clients > 0)
+    }
+
     pub fn forget_worker(&mut self, id: &str) {
         let handovers = self.workers.remove(id).map_or(0, |report| report.handovers);
         self.departed_handovers = self.departed_handovers.saturating_add(handovers);

@@ -5,6 +5,8 @@ mod chaos;
 mod directory;
 mod leases;
 mod liveness;
+mod quarantine;
+mod rollback;
 mod sessions;
 
 use std::time::UNIX_EPOCH;

@@ -18,6 +18,9 @@ pub struct Metrics {
     leases: IntGaugeVec,
     gateways: IntGauge,
     players: IntGauge,
+    wanted_workers: IntGauge,
+    quarantined: IntGauge,
+    rollbacks: IntCounter,
 }
 
 impl Metrics {
@@ -51,6 +54,24 @@ impl Metrics {
             leases: add(registry, IntGaugeVec::new(opts("leases", "Container leases"), &["state"]))?,
             gateways: add(registry, IntGauge::with_opts(opts("gateways", "Registered gateways")))?,
             players: add(registry, IntGauge::with_opts(opts("players", "Clients connected to a gateway")))?,
+            wanted_workers: add(
+                registry,
+                IntGauge::with_opts(opts("wanted_workers", "Workers that the pools are to lease to")),
+            )?,
+            quarantined: add(
+                registry,
+                IntGauge::with_opts(opts(
+                    "quarantined_containers",
+                    "Containers withheld for killing their owners",
+                )),
+            )?,
+            rollbacks: add(
+                registry,
+                IntCounter::with_opts(opts(
+                    "rollbacks_total",
+                    "Times that the mesh had newer rows than the database",
+                )),
+            )?,
         };
         // `increase` misses the first event of a series that starts with it.
         for role in [Role::Worker, Role::Gateway] {
@@ -76,6 +97,9 @@ impl Metrics {
         }
         self.gateways.set(status.gateways.len() as i64);
         self.players.set(status.totals.players.cast_signed());
+        self.wanted_workers.set(status.pools.iter().map(|pool| i64::from(pool.workers)).sum());
+        self.quarantined.set(status.leases.iter().filter(|lease| lease.quarantined).count() as i64);
+        self.rollbacks.inc_by(ledger.take_rollbacks());
         self.leader.set(1);
     }
 
@@ -83,6 +107,8 @@ impl Metrics {
     pub fn step_down(&self) {
         self.workers.reset();
         self.leases.reset();
-        [&self.leader, &self.gateways, &self.players].into_iter().for_each(|gauge| gauge.set(0));
+        [&self.leader, &self.gateways, &self.players, &self.wanted_workers, &self.quarantined]
+            .into_iter()
+            .for_each(|gauge| gauge.set(0));
     }
 }

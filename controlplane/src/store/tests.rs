@@ -52,6 +52,7 @@ fn first_batch() -> Batch {
         seeded: true,
         reason: "it's \"quiet\"".into(),
         manual: false,
+        quarantined: false,
     };
     let session = SessionRecord {
         identity: "ada".into(),
@@ -68,6 +69,7 @@ fn first_batch() -> Batch {
         term: 1,
         number: 1,
         world: Some(serde_json::from_str(world).unwrap()),
+        version: Some(31_622_400_000_001),
         next_id: Some(262_145),
         workers: [("w1".into(), Some(worker))].into(),
         gateways: [(

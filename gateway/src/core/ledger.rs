@@ -76,7 +76,9 @@ impl Gateway {
             probe: self.config.probe,
             sessions: sessions.collect(),
         });
-        self.to_ledger = std::iter::once(registration).chain(self.open_claims()).collect();
+        let copy =
+            self.ledger.was_registered.then(|| ToLedger::Remembered(self.topology.mirror().snapshot()));
+        self.to_ledger = copy.into_iter().chain([registration]).chain(self.open_claims()).collect();
     }
 
     /// The ledger has released every session, so the clients must claim theirs again.

@@ -38,6 +38,9 @@ pub enum LinkEvent {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum ToLedger {
+    /// Before the registration of a worker or gateway that is resuming: its copy of the rows, which is newer than
+    /// the leader's if the database has gone backwards.
+    Remembered(Snapshot),
     /// First on a worker's stream. Answered with `Registered` and a snapshot, or with `Fenced`.
     RegisterWorker(WorkerRegistration),
     /// First on a gateway's stream. Answered with a snapshot, or with `Fenced`.
@@ -150,6 +153,8 @@ pub enum FromLedger {
     Leading,
     /// To the leading operator, once a heartbeat interval: one entry for each heartbeat since the last one.
     Load(Vec<WorkerLoad>),
+    /// To the leading operator, once a heartbeat interval while any gateway has a player, placed or waiting.
+    Occupied,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

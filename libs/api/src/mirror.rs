@@ -8,6 +8,7 @@ use crate::{Change, GatewayRow, LeaseRow, Snapshot, WorkerRow};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Mirror {
+    pub version: u64,
     pub world: Option<WorldSpec>,
     pub workers: BTreeMap<String, WorkerRow>,
     pub gateways: BTreeMap<String, GatewayRow>,
@@ -24,6 +25,17 @@ impl Mirror {
             Change::GatewayGone(id) => drop(self.gateways.remove(&id)),
             Change::Lease(row) => drop(self.leases.insert(row.container.clone(), row)),
             Change::LeaseGone(container) => drop(self.leases.remove(&container)),
+            Change::Version(version) => self.version = version,
+        }
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            version: self.version,
+            world: self.world.clone(),
+            workers: self.workers.values().cloned().collect(),
+            gateways: self.gateways.values().cloned().collect(),
+            leases: self.leases.values().cloned().collect(),
         }
     }
 
@@ -55,6 +67,7 @@ impl Mirror {
             Change::LeaseGone,
             &mut changes,
         );
+        changes.extend((snapshot.version != self.version).then_some(Change::Version(snapshot.version)));
         changes
     }
 }

@@ -64,6 +64,9 @@ pub struct LeaseRow {
     pub reason: String,
     /// A person chose its worker, with `nebula-mesh move`.
     pub manual: bool,
+    /// Its state has killed one owner after another, so it is `orphaned` and only a person can lease it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub quarantined: bool,
 }
 
 impl LeaseState {
@@ -98,6 +101,7 @@ impl LeaseRow {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Snapshot {
+    pub version: u64,
     pub world: Option<WorldSpec>,
     pub workers: Vec<WorkerRow>,
     pub gateways: Vec<GatewayRow>,
@@ -114,4 +118,6 @@ pub enum Change {
     GatewayGone(String),
     Lease(LeaseRow),
     LeaseGone(String),
+    /// Ends each commit's changes. Of two copies of the rows, the one with the higher version is the newer.
+    Version(u64),
 }

@@ -134,6 +134,7 @@ impl Topology {
                 Change::Lease(LeaseRow { container, .. }) | Change::LeaseGone(container) => {
                     leases.push(container.clone());
                 }
+                Change::Version(_) => {}
             }
             self.mirror.apply(change);
         }

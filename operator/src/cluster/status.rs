@@ -135,6 +135,12 @@ impl Statuses<'_> {
                 (false, "Publishing", "its ContainerLeases are being made".into())
             }
             WorldState::Live if leased == containers => (true, "Live", "every container has a worker".into()),
+            WorldState::Live if let Some(row) = self.mirror.leases.values().find(|row| row.quarantined) => {
+                (false, "Quarantined", format!("{} is quarantined; see its ContainerLease", row.container))
+            }
+            WorldState::Live if self.report.pools.values().any(|pool| pool.asleep) => {
+                (true, "Asleep", "nobody is playing, and a player will wake it".into())
+            }
             WorldState::Live if self.report.pools.is_empty() => {
                 (false, "NoPool", "create a WorkerPool to run it".into())
             }
@@ -252,6 +258,11 @@ impl Statuses<'_> {
             }
             (None, _) => {
                 conditions.set("Ready", false, "UnknownContainer", format!("the World has no container {id}"))
+            }
+            (Some(row), _) if row.quarantined => {
+                let message =
+                    format!("{}; it is retried by itself, or now with `nebula-mesh move`", row.reason);
+                conditions.set("Ready", false, "Quarantined", message)
             }
             (_, None) => {
                 conditions.set("Ready", false, "NoOwner", "no worker runs the container; see its WorkerPool")

@@ -141,6 +141,8 @@ pub enum WorldState {
 pub struct PoolState {
     /// How many workers should hold leases.
     pub desired: usize,
+    /// It has scaled to zero by itself, and a player will wake it.
+    pub asleep: bool,
     pub reason: String,
     /// The workers that hold or are receiving a lease, and are not draining.
     pub active: BTreeSet<String>,

@@ -12,7 +12,7 @@ use super::fleet::{Fleet, Need};
 use super::interiors::Interiors;
 use super::meter::Meter;
 use super::moves::Moves;
-use super::sizing::Sizing;
+use super::sizing::{Attendance, Sizing};
 use super::{Action, DesiredPool, Note, PoolState, Subject, Terrain, explain};
 use crate::resources::ContainerLeaseSpec;
 
@@ -39,6 +39,7 @@ impl Leased<'_> {
 /// What one step of one pool works with.
 pub(super) struct Pass<'a> {
     pub now: Instant,
+    pub attendance: Attendance,
     pub name: &'a str,
     pub wish: &'a DesiredPool,
 
@@ -343,6 +344,7 @@ impl Pool {
         let is_current = |row: &&WorkerRow| row.pool == pass.name && !pass.fleet.is_outdated(&row.id, wish);
         PoolState {
             incompatible: mirror.workers.values().filter(is_current).find_map(|row| row.incompatible.clone()),
+            asleep: wish.spec.autoscaling.is_some() && self.wanted() == 0,
             desired: self.sizing.workers(),
             reason: self.sizing.reason.clone(),
             warm: warm.len(),

@@ -24,6 +24,26 @@ const BUSY_MS: f64 = 8.0;
 const REBALANCE_GAIN: f64 = 0.8;
 const REBALANCE_EVERY: Duration = Duration::from_secs(10);
 
+/// Players are reported four times a second, so a shorter silence says nothing.
+const LEAST_EMPTY: Duration = Duration::from_secs(1);
+
+/// What this leader has heard of players.
+#[derive(Clone, Copy)]
+pub(super) enum Attendance {
+    NobodySince(Instant),
+    PlayersAt(Instant),
+}
+
+impl Attendance {
+    /// Whether a pool that may scale to zero, and has `workers` now, is to have none.
+    fn allows_sleep(self, now: Instant, workers: usize, after: Duration) -> bool {
+        match self {
+            Self::NobodySince(_) if workers == 0 => true,
+            Self::NobodySince(at) | Self::PlayersAt(at) => now - at >= after.max(LEAST_EMPTY),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Sizing {
     /// `None` before the first step.
@@ -74,6 +94,17 @@ impl Sizing {
         let (workers, reason) = match &spec.autoscaling {
             _ if pass.wish.frozen => (present, "the spec cannot be read".into()),
             None => (spec.replicas as usize, format!("spec.replicas is {}", spec.replicas)),
+            Some(autoscaling) if autoscaling.min_workers == 0 => {
+                let policy = autoscaling.policy();
+                match explain::bounded(present, fewest, &policy) {
+                    _ if pass.attendance.allows_sleep(pass.now, present, policy.scale_in_after) => {
+                        (0, "nobody is playing, and minWorkers is 0".into())
+                    }
+                    (workers, _) if present == 0 => (workers, "a player is waiting".into()),
+                    (workers, _) if workers == present => (workers, "players are connected".into()),
+                    bounded => bounded,
+                }
+            }
             Some(autoscaling) => explain::bounded(present, fewest, &autoscaling.policy()),
         };
         if self.workers.is_none() && (workers == holders || holders == 0) {
@@ -194,6 +225,7 @@ impl Sizing {
         left_to_a_person: bool,
     ) -> Option<Balance> {
         match pass.wish.spec.autoscaling.as_ref().map(|autoscaling| autoscaling.policy()) {
+            Some(_) if self.workers() == 0 => None,
             Some(policy) => self.autoscale(pass, roster, survey, planner, &policy, left_to_a_person),
             None if left_to_a_person => None,
             None => self.even_out(pass.now, survey, planner),

@@ -80,8 +80,9 @@ fn template_schema(_: &mut SchemaGenerator) -> Schema {
 #[serde(rename_all = "camelCase", default)]
 #[schemars(transform = rule("self.minWorkers <= self.maxWorkers", "minWorkers must not exceed maxWorkers"))]
 pub struct Autoscaling {
-    /// The fewest workers that hold leases.
-    #[schemars(range(min = 1, max = MAX_WORKERS))]
+    /// The fewest workers that hold leases. With 0, the pool saves and stops once the mesh has had no player
+    /// for scaleInAfterSeconds, and starts again for the next.
+    #[schemars(range(max = MAX_WORKERS))]
     pub min_workers: u32,
     /// The most workers that hold leases. Spares come on top.
     #[schemars(range(min = 1, max = MAX_WORKERS))]
@@ -112,8 +113,8 @@ impl Default for Autoscaling {
 impl Autoscaling {
     pub(crate) fn policy(&self) -> Policy {
         Policy {
-            min_workers: self.min_workers as usize,
-            max_workers: self.max_workers.max(self.min_workers) as usize,
+            min_workers: self.min_workers.max(1) as usize,
+            max_workers: self.max_workers.max(self.min_workers).max(1) as usize,
             target_ms: self.target_p99_tick_ms,
             scale_in_after: Duration::from_secs(self.scale_in_after_seconds.into()),
         }
@@ -185,8 +186,12 @@ impl WorkerPoolSpec {
         within("replicas", self.replicas.into(), (0.0, most))?;
         within("warm", self.warm.into(), (0.0, most))?;
         let Some(scaling) = &self.autoscaling else { return Ok(()) };
-        within("autoscaling.minWorkers", scaling.min_workers.into(), (1.0, most))?;
-        within("autoscaling.maxWorkers", scaling.max_workers.into(), (scaling.min_workers.into(), most))?;
+        within("autoscaling.minWorkers", scaling.min_workers.into(), (0.0, most))?;
+        within(
+            "autoscaling.maxWorkers",
+            scaling.max_workers.into(),
+            (scaling.min_workers.max(1).into(), most),
+        )?;
         within("autoscaling.targetP99TickMs", scaling.target_p99_tick_ms, TARGET_RANGE_MS)?;
         within(
             "autoscaling.scaleInAfterSeconds",

@@ -51,7 +51,7 @@ fn a_frozen_leader_is_replaced_and_then_fenced() {
 }
 
 #[test]
-fn a_lagging_replica_is_promoted_and_no_epoch_is_issued_twice() {
+fn a_lagging_replica_is_promoted_and_no_move_is_lost_nor_epoch_issued_twice() {
     let primary = Postgres::start();
     let control_plane = ControlPlane::start(&primary.url(), free_port());
     let _members = Members::join(&control_plane);
@@ -70,9 +70,10 @@ fn a_lagging_replica_is_promoted_and_no_epoch_is_issued_twice() {
     primary.admin("ALTER SYSTEM SET default_transaction_read_only = on");
     primary.admin("SELECT pg_reload_conf()");
     control_plane.process.wait_for("went back");
-    control_plane.until("the replica's ledger", |status| status.leases[0].owner.as_deref() == Some("w1"));
+    control_plane.process.wait_for("taken from the running mesh");
+    control_plane.until("the lost moves", |status| status.leases[0].epoch == lost[2]);
 
-    let epoch = control_plane.move_to("hangar", "w2");
+    let epoch = control_plane.move_to("hangar", "w1");
     assert!(lost.iter().all(|lost| *lost < epoch), "{epoch} after {lost:?}");
     assert_eq!(replica.psql("SELECT epoch FROM leases WHERE container_id = 'hangar'"), epoch.to_string());
 }

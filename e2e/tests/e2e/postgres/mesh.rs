@@ -122,7 +122,10 @@ async fn work(mut link: Link, id: &str) {
         tokio::select! {
             _ = heartbeats.tick() => link.send(ToLedger::WorkerHeartbeat(WorkerHeartbeat { ready: true, ..Default::default() })),
             event = link.next_event() => match event {
-                LinkEvent::Up => link.send(registration(id, resuming)),
+                LinkEvent::Up => {
+                    link.send(ToLedger::Remembered(mirror.snapshot()));
+                    link.send(registration(id, resuming));
+                }
                 LinkEvent::Message(FromLedger::Registered { .. }) => resuming = true,
                 LinkEvent::Message(FromLedger::Snapshot(snapshot)) => {
                     mirror.changes_to(snapshot).into_iter().for_each(|change| mirror.apply(change));

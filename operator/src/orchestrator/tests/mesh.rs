@@ -324,6 +324,7 @@ impl Mesh {
                     seeded,
                     reason,
                     manual,
+                    quarantined: false,
                 }));
             }
             Intent::Rejoin { interior } => self.commit(Change::LeaseGone(interior)),
