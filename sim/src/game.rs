@@ -1,7 +1,7 @@
 //! A game, on the public SDK, whose entities keep a record of what was done to them and take orders.
 
-use nebula_worker::glam::{DVec3, Quat, Vec2, Vec3};
-use nebula_worker::{
+use nebula::glam::{DVec3, Quat, Vec2, Vec3};
+use nebula::{
     Call, Context, EntityRef, Far, FocusMode, Game, Map, Motion, PlayerId, Prefab, Priority, Relevance,
     Scene, Shared, Spawn, State, TICK_SECONDS, Tick, Value, Wire, Writer,
 };

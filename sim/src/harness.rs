@@ -6,8 +6,8 @@ mod player;
 use std::rc::Rc;
 use std::time::Duration;
 
+use nebula::{EntityId, Game};
 use nebula_wire::TICK_RATE;
-use nebula_worker::{EntityId, Game};
 use nebula_world::{WorldSpec, parse_world};
 
 pub use self::player::Tester;

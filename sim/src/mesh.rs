@@ -6,13 +6,13 @@ use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
+use nebula::{EntityId, EntityRef, Game, Safeguards, Worker};
 use nebula_api::{LeaseState, Mirror};
 use nebula_auth::Keyring;
 use nebula_controlplane::Ledger;
 use nebula_gateway::{Gateway, Options, Outboxes};
 use nebula_operator::{Action, Desired, Instance, Phase};
 use nebula_wire::{Now, Role, Tick, mix};
-use nebula_worker::{EntityId, EntityRef, Game, Worker};
 use nebula_world::WorldSpec;
 use prometheus::Registry;
 
@@ -39,6 +39,7 @@ pub struct Setup {
     pub gateways: usize,
     pub gateway: Options,
     pub game: Rc<dyn Fn() -> Game>,
+    pub safeguards: Safeguards,
     pub start: Tick,
     /// Larger datagrams are lost.
     pub mtu: usize,
@@ -56,6 +57,7 @@ impl Default for Setup {
             gateways: 1,
             gateway: Options::default(),
             game: Rc::new(|| crate::game::game(0)),
+            safeguards: Safeguards::default(),
             start: Tick(2_000_000_000),
             mtu: 1472,
         }
@@ -245,6 +247,11 @@ impl Sim {
             .expect("no process has that metric")
     }
 
+    /// The same, of the series that has this label value.
+    pub fn series(&self, name: &str, label: &str) -> u64 {
+        self.nodes.iter().filter_map(|node| node.metric(name, Some(label))).sum()
+    }
+
     /// What workers and gateways have discarded for a reason.
     pub fn dropped(&self, reason: &str) -> u64 {
         let names = ["nebula_gateway_dropped_total", "nebula_worker_dropped_total"];
@@ -373,7 +380,7 @@ impl Sim {
 
     fn start_worker(&mut self, pool: String, id: String) {
         let (host, registry) = (host(Kind::Worker, self.nodes.len()), Registry::new());
-        let config = nebula_worker::Config {
+        let config = nebula::Config {
             id: id.clone(),
             pool: pool.clone(),
             node: None,
@@ -382,6 +389,7 @@ impl Sim {
             mesh_token: Self::mesh_token(),
             seed: self.next_random(),
             stopwatch: || Duration::ZERO,
+            safeguards: self.setup.safeguards,
         };
         let worker = Worker::new((self.setup.game)(), config, &registry, self.now);
         self.nodes.push(Node::new(&id, host, Process::Worker(Box::new(worker)), registry));

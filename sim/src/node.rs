@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use nebula::Worker;
 use nebula_api::{LinkEvent, ToLedger};
 use nebula_controlplane::StreamId;
 use nebula_gateway::{Gateway, Outboxes};
 use nebula_transport::ServerIdentity;
 use nebula_wire::Now;
-use nebula_worker::Worker;
 use prometheus::Registry;
 
 use crate::Puppet;
@@ -78,6 +78,9 @@ impl Node {
                 datagrams.for_each(|datagram| worker.handle_datagram(now, datagram.from, &datagram.data));
                 events.for_each(|event| worker.handle_ledger(now, event));
                 worker.poll(now, &mut out.workers);
+                while let Some(job) = worker.poll_job() {
+                    worker.finish_job(job.run());
+                }
                 let finished = worker.is_finished(now);
                 if finished {
                     worker.finish(now, &mut out.workers);

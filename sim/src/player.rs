@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
+use nebula::Call;
 use nebula_client::{Client, Event, Port};
 use nebula_wire::glam::{DVec3, Vec2};
 use nebula_wire::{JoinStatus, Now, Reader, Tick};
-use nebula_worker::Call;
 
 use crate::game::{Command, Input, Record, encode};
 use crate::network::{Datagram, Network};

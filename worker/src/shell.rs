@@ -1,8 +1,9 @@
 //! The worker's process: its flags, its socket and its loop.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::io::Write;
 use std::net::SocketAddr;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -11,7 +12,7 @@ use nebula_transport::{Outbox, Socket, Waker};
 use nebula_wire::{Now, Tick};
 use prometheus::Registry;
 
-use crate::{Config, Game, Worker};
+use crate::{Config, Game, Safeguards, Worker};
 
 /// The flags of a worker.
 #[derive(Clone, Debug, clap::Args)]
@@ -36,6 +37,10 @@ pub struct Args {
     #[arg(long, env = "NEBULA_LINK_RTT_MS", default_value_t = 0, value_name = "MS")]
     pub link_rtt_ms: u32,
 
+    /// Print the game's prefabs, fields and calls as JSON, and exit
+    #[arg(long)]
+    pub print_schema: bool,
+
     #[command(flatten)]
     pub node: NodeArgs,
 }
@@ -55,7 +60,11 @@ impl Args {
 
 /// Runs a game's worker until it is stopped or drained.
 pub fn run(game: Game, args: Args) -> Result<()> {
+    if args.print_schema {
+        return Ok(writeln!(std::io::stdout(), "{}", game.schema())?);
+    }
     nebula_service::init_logs();
+    log_panics();
     let _span = tracing::error_span!("worker", worker = args.node.id).entered();
     let socket =
         Socket::bind(args.listen).with_context(|| format!("cannot listen on UDP {}", args.listen))?;
@@ -74,12 +83,14 @@ pub fn run(game: Game, args: Args) -> Result<()> {
         mesh_token: mesh_token.borrow_and_update().clone(),
         seed: rand::random(),
         stopwatch,
+        safeguards: Safeguards::default(),
     };
     let mut worker = Worker::new(game, config, &registry, Now::real());
     let cpu = LoopCpu::register("nebula_worker_loop_cpu_seconds_total", &registry)?;
     let mut delay =
         DelayLine { delay: Duration::from_millis(args.link_rtt_ms.into()) / 2, held: VecDeque::new() };
     let (mut outbox, mut next_report) = (Outbox::default(), Now::real().mono);
+    let (finished_jobs, results) = mpsc::channel();
 
     loop {
         // A tick must have all that came before it began, and nothing later may count as in time for it. So if
@@ -101,7 +112,13 @@ pub fn run(game: Game, args: Args) -> Result<()> {
                 now.mono + node.drain_time(Duration::from_secs(args.drain_timeout_seconds.into())),
             );
         }
+        results.try_iter().for_each(|done| worker.finish_job(done));
         worker.poll(now, &mut outbox);
+        while let Some(job) = worker.poll_job() {
+            let (finished_jobs, waker) = (finished_jobs.clone(), waker.clone());
+            node.runtime()
+                .spawn_blocking(move || finished_jobs.send(job.run()).is_ok().then(|| waker.wake()));
+        }
         let finished = worker.is_finished(now);
         if finished {
             worker.finish(now, &mut outbox);
@@ -132,6 +149,20 @@ pub fn run(game: Game, args: Args) -> Result<()> {
             delay.held.front().map_or(worker.next_timeout(), |(due, ..)| worker.next_timeout().min(*due));
         nebula_transport::wait(&[&socket], &waker, wake_at.saturating_duration_since(Now::real().mono));
     }
+}
+
+/// A handler that panics on every tick must not flood the log, so each place is logged ever more seldom.
+fn log_panics() {
+    let counts = Mutex::new(BTreeMap::<String, u64>::new());
+    std::panic::set_hook(Box::new(move |panic| {
+        let at = panic.location().map(ToString::to_string).unwrap_or_default();
+        let Ok(mut counts) = counts.lock() else { return };
+        let times = counts.entry(at.clone()).or_default();
+        *times += 1;
+        if times.is_power_of_two() {
+            tracing::error!(at, times = *times, "panicked: {}", panic.payload_as_str().unwrap_or_default());
+        }
+    }));
 }
 
 fn stopwatch() -> Duration {

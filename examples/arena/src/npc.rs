@@ -1,9 +1,9 @@
-//! Harmless wanderers.
+//! Harmless wanderers. They turn at walls, and have no shape: pawns and bullets pass through them.
 
 use std::f32::consts::TAU;
 
-use nebula_worker::glam::{DVec3, Quat, Vec3};
-use nebula_worker::{Container, Context, Prefab, Scene, Spawn, State, TICK_SECONDS, Tick};
+use nebula::glam::{DVec3, Quat, Vec3};
+use nebula::{Container, Context, Prefab, Scene, Solid, Spawn, State, TICK_SECONDS, Tick};
 
 use crate::{BODY_HEIGHT, BODY_RADIUS};
 
@@ -27,7 +27,11 @@ impl Prefab for Npc {
         }
         let (me, here) = (cx.me(), cx.me().container());
         let next = me.position() + (me.velocity() * TICK_SECONDS).as_dvec3();
-        if is_over(here, next) || is_over(cx.container_at(next), next) {
+        let mut is_clear = is_over(here, next) || is_over(cx.container_at(next), next);
+        // One that was seeded in a wall walks out of it.
+        let meets = |solid: &Solid| solid.distance(next) < BODY_RADIUS && solid.distance(me.position()) >= BODY_RADIUS;
+        cx.solids(next, BODY_RADIUS, |solid| is_clear &= !meets(solid));
+        if is_clear {
             cx.set_position(next);
         } else {
             self.turn_at = cx.tick();

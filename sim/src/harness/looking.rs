@@ -3,8 +3,8 @@
 use std::any::type_name;
 use std::collections::BTreeMap;
 
-use nebula_worker::glam::DVec3;
-use nebula_worker::{EntityId, EntityRef, Prefab};
+use nebula::glam::DVec3;
+use nebula::{EntityId, EntityRef, Prefab};
 
 use super::Harness;
 
@@ -23,7 +23,20 @@ impl Harness {
     /// In the world, even if it is aboard something.
     #[track_caller]
     pub fn position(&self, entity: impl Into<EntityId>) -> DVec3 {
+        self.entity(entity).world_position()
+    }
+
+    /// In its carrier's space, if it is aboard one.
+    #[track_caller]
+    pub fn position_in_space(&self, entity: impl Into<EntityId>) -> DVec3 {
         self.entity(entity).position()
+    }
+
+    /// By the name that it was placed or spawned with.
+    pub fn find(&self, name: &str) -> Option<EntityId> {
+        let owned = self.sim.workers().flat_map(|worker| worker.owned()).map(|(entity, ..)| entity);
+        let mut all = owned.chain(self.sim.workers().flat_map(|worker| worker.ghosts()));
+        all.find(|entity| entity.name() == Some(name)).map(|entity| entity.id())
     }
 
     /// Every field, whichever clients get it.

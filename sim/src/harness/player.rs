@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::marker::PhantomData;
 
+use nebula::{Call, EntityId, PlayerId, Prefab};
 use nebula_client::{Client, Event, View};
 use nebula_wire::{Now, Reader, method_hash};
-use nebula_worker::{Call, EntityId, PlayerId, Prefab};
 
 use super::Harness;
 use crate::game::encode;

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use nebula::Admission;
 use nebula_auth::{Keyring, PeerName, PlayerKeys};
 use nebula_gateway::Options;
 use nebula_sim::game::game;
@@ -11,7 +12,6 @@ use nebula_wire::{
     ClientInput, Hello, HelloFlags, HoldReason, JoinRejected, JoinState, Message, MessageId, Ping,
     RejectCode, Role,
 };
-use nebula_worker::Admission;
 
 use crate::support::*;
 

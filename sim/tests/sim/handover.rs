@@ -1,10 +1,10 @@
 //! Entities crossing between workers.
 
+use nebula::Prefab;
 use nebula_sim::game::{Command, Input, Order, Pawn, Vehicle, Walker, encode};
 use nebula_sim::{Conditions, Setup, Sim};
 use nebula_wire::Tick;
 use nebula_wire::glam::Vec2;
-use nebula_worker::Prefab;
 use nebula_world::WorldSpec;
 
 use crate::support::*;

@@ -1,8 +1,8 @@
 //! The harness, on a game that the simulator knows nothing of.
 
+use nebula::glam::DVec3;
+use nebula::{Call, Context, Game, Prefab, Spawn, State, Value};
 use nebula_sim::{Harness, Rig};
-use nebula_worker::glam::DVec3;
-use nebula_worker::{Call, Context, Game, Prefab, Spawn, State, Value};
 
 #[derive(Default, State)]
 struct Runner {

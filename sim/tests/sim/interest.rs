@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use nebula::Prefab;
 use nebula_sim::game::{Beacon, Comet, Order, Scenery, Spy, Tower, Walker};
 use nebula_sim::{RawClient, Setup, Sim};
 use nebula_transport::Delivery;
 use nebula_wire::glam::DVec3;
 use nebula_wire::mesh::FocusMode;
 use nebula_wire::{ContainerRef, Fields, FocusHint, Message};
-use nebula_worker::Prefab;
 
 use crate::support::*;
 

@@ -3,10 +3,10 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use nebula::{Container, Context, Prefab, Scene, Spawn, State};
 use nebula_sim::game::game;
 use nebula_sim::{Conditions, Setup, Sim};
 use nebula_wire::{HoldReason, JoinState};
-use nebula_worker::{Container, Context, Prefab, Scene, Spawn, State};
 
 use crate::support::*;
 

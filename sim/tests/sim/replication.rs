@@ -1,5 +1,6 @@
 //! Variables, maps, sync state and calls: that they reach those who should have them, and nobody else.
 
+use nebula::Prefab;
 use nebula_sim::game::{Input, Order, Vehicle, encode};
 use nebula_sim::{Conditions, RawClient, Setup, Sim};
 use nebula_transport::Delivery;
@@ -8,7 +9,6 @@ use nebula_wire::{
     Audience, ChunkFlags, ClientInput, DriveInput, EntityRpc, Hello, InputFrame, List, MapSection, Message,
     Reader, SyncChunks, Transform,
 };
-use nebula_worker::Prefab;
 
 use crate::support::*;
 

@@ -1,11 +1,11 @@
 //! Crowds, slow clients and narrow networks.
 
+use nebula::Prefab;
 use nebula_gateway::Options;
 use nebula_sim::game::{Order, Spy};
 use nebula_sim::{Conditions, RawClient, Setup, Sim};
 use nebula_transport::Encryption;
 use nebula_wire::{ContainerRef, Message};
-use nebula_worker::Prefab;
 
 use crate::support::*;
 

@@ -33,12 +33,13 @@ fn state(input: &DeriveInput) -> Result<TokenStream> {
     let sharings = fields.iter().map(|field| sharing(field, &mut behaviors)).collect::<Result<Vec<_>>>()?;
     let indexes = (0..members.len()).collect::<Vec<_>>();
     Ok(quote! {
-        impl ::nebula_worker::State for #name {
-            const FIELDS: &'static [::nebula_worker::derived::FieldInfo] =
-                &[#(::nebula_worker::derived::FieldInfo::new(#names, ::nebula_worker::derived::Sharing::#sharings)),*];
+        impl ::nebula::State for #name {
+            const TYPE_NAME: &'static str = stringify!(#name);
+            const FIELDS: &'static [::nebula::derived::FieldInfo] =
+                &[#(::nebula::derived::FieldInfo::new(#names, ::nebula::derived::Sharing::#sharings)),*];
 
             #[inline]
-            fn field(&mut self, index: usize) -> &mut dyn ::nebula_worker::derived::Field {
+            fn field(&mut self, index: usize) -> &mut dyn ::nebula::derived::Field {
                 match index {
                     #(#indexes => &mut self.#members,)*
                     _ => unreachable!("the index comes from FIELDS"),
@@ -85,11 +86,17 @@ fn sharing(field: &Field, behaviors: &mut Vec<u8>) -> Result<TokenStream> {
 }
 
 fn value(input: &DeriveInput) -> Result<TokenStream> {
-    let (name, wire) = (&input.ident, quote!(::nebula_worker::derived));
-    let (read, write) = match &input.data {
+    let (name, wire) = (&input.ident, quote!(::nebula::derived));
+    let (read, write, describe) = match &input.data {
         Data::Struct(data) => {
             let members = data.fields.members().collect::<Vec<_>>();
-            (quote!(Ok(Self { #(#members: r.get()?),* })), quote!(#(w.put(&self.#members);)*))
+            let types = data.fields.iter().map(|field| &field.ty);
+            let names = members.iter().map(|member| quote!(#member).to_string());
+            (
+                quote!(Ok(Self { #(#members: r.get()?),* })),
+                quote!(#(w.put(&self.#members);)*),
+                quote!(#wire::Type::Struct(vec![#((#names, <#types as ::nebula::Value>::describe())),*])),
+            )
         }
         Data::Enum(data) if data.variants.iter().all(|variant| matches!(variant.fields, Fields::Unit)) => {
             let variants = data.variants.iter().map(|variant| &variant.ident).collect::<Vec<_>>();
@@ -99,7 +106,11 @@ fn value(input: &DeriveInput) -> Result<TokenStream> {
                     _ => Err(#wire::DecodeError::Invalid(stringify!(#name))),
                 }
             };
-            (read, quote!(w.put(&match self { #(Self::#variants => Self::#variants as i32,)* });))
+            (
+                read,
+                quote!(w.put(&match self { #(Self::#variants => Self::#variants as i32,)* });),
+                quote!(#wire::Type::Enum(vec![#((stringify!(#variants), Self::#variants as i32)),*])),
+            )
         }
         _ => {
             return Err(Error::new_spanned(
@@ -109,6 +120,12 @@ fn value(input: &DeriveInput) -> Result<TokenStream> {
         }
     };
     Ok(quote! {
+        impl ::nebula::Value for #name {
+            fn describe() -> #wire::Type {
+                #describe
+            }
+        }
+
         impl #wire::Wire<'_> for #name {
             #[allow(unused_variables)]
             fn read(r: &mut #wire::Reader<'_>) -> ::core::result::Result<Self, #wire::DecodeError> {

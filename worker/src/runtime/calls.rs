@@ -8,6 +8,7 @@ use nebula_wire::{EntityRpc, Reader, Tick, Wire, Writer};
 
 use super::Worker;
 use super::courier::Courier;
+use crate::sdk::handlers::Occasion;
 
 const MAX_EARLY_CALLS: usize = 256;
 /// A call that has not come after this long was lost with a link, and the ones behind it go ahead.
@@ -72,13 +73,7 @@ impl Worker {
     }
 
     fn run_call(&mut self, index: usize, rpc: &EntityRpc<'_>) {
-        let Some(world) = self.topology.world().cloned() else { return };
-        let entity = &self.entities.owned[index];
-        let (key, tick) = ((entity.body.prefab, rpc.behavior_index, rpc.method_hash), entity.last_tick);
-        let ran = self.with_state(index, tick, &world, |state, scene| {
-            scene.game.calls.get(&key).is_some_and(|handle| handle(state, scene, index, rpc.args).is_ok())
-        });
-        if ran == Some(false) {
+        if !self.run_handler(index, (rpc.behavior_index, rpc.method_hash), rpc.args, Occasion::FromClient) {
             self.metrics.bad_call.inc();
         }
     }

@@ -34,13 +34,18 @@ pub(crate) struct Courier {
 impl Courier {
     /// Returns the message's number, or None if it cannot be encoded or too much is waiting.
     pub fn send<'m>(&mut self, links: &mut Links, worker: u16, message: &impl Wire<'m>) -> Option<u64> {
+        let mut inner = Vec::with_capacity(128);
+        Writer::append(&mut inner, |w| message.write(w)).ok()?;
+        self.send_bytes(links, worker, &inner)
+    }
+
+    pub fn send_bytes(&mut self, links: &mut Links, worker: u16, inner: &[u8]) -> Option<u64> {
         let route = self.routes.entry(worker).or_default();
         if route.unreceived_bytes > MAX_UNRECEIVED_BYTES {
             return None;
         }
-        let (mut inner, mut wrapped) = (Vec::with_capacity(512), Vec::with_capacity(512));
-        Writer::append(&mut inner, |w| message.write(w)).ok()?;
-        let numbered = MeshMessage::Numbered(Numbered { number: route.sent + 1, message: Blob32(&inner) });
+        let mut wrapped = Vec::with_capacity(inner.len() + 16);
+        let numbered = MeshMessage::Numbered(Numbered { number: route.sent + 1, message: Blob32(inner) });
         Writer::append(&mut wrapped, |w| numbered.write(w)).ok()?;
         links.send_bytes(Peer::Worker(worker), Delivery::Reliable, &wrapped);
         route.sent += 1;

@@ -4,12 +4,11 @@
 use nebula_peers::Links;
 use nebula_transport::Delivery;
 use nebula_wire::{
-    Audience, AudienceSet, AudienceSets, Blob32, ChunkFlags, ContainerRef, DecodeError, EncodeError,
-    EntityMaps, EntitySync, EntityVars, MapEntry, MapSection, Message, SyncAudience, SyncChunk, SyncChunks,
-    Tick, Writer,
+    Audience, AudienceSet, AudienceSets, Blob32, ChunkFlags, EncodeError, EntityMaps, EntitySync, EntityVars,
+    MapEntry, Message, SyncAudience, SyncChunk, SyncChunks, Tick, Writer,
 };
 
-use super::Entity;
+use super::{Entity, snapshot};
 use crate::sdk::erased::AnyState;
 use crate::sdk::map::MapField;
 use crate::sdk::state::Sharing;
@@ -22,6 +21,7 @@ pub(crate) struct PublishedFields {
     pub vars: Vec<u8>,
     synced: Vec<Synced>,
     pub audience_generation: u32,
+    is_frozen: bool,
 }
 
 struct Synced {
@@ -44,6 +44,11 @@ impl Synced {
 }
 
 impl PublishedFields {
+    /// For another build's prefab, whose variables this build cannot write.
+    pub fn frozen(vars: &[u8]) -> Self {
+        Self { vars: vars.to_vec(), is_frozen: true, ..Self::default() }
+    }
+
     pub fn keyframes<'b>(&self, scratch: &'b mut Vec<u8>) -> Result<&'b [u8], EncodeError> {
         SyncChunks::pack_blob(self.synced.iter().map(Synced::chunk), scratch)
     }
@@ -129,9 +134,8 @@ pub(super) fn publish(
     links: &mut Links,
     scratch: &mut Vec<u8>,
 ) -> Result<(), EncodeError> {
-    let Some(fields) = &mut entity.fields else { return Ok(()) };
-    let (net_id, epoch, container) =
-        (entity.body.id, entity.body.epoch, ContainerRef::Static(entity.body.container));
+    let Some(fields) = entity.fields.as_mut().filter(|fields| !fields.is_frozen) else { return Ok(()) };
+    let (net_id, epoch, container) = (entity.body.id, entity.body.epoch, entity.body.container);
     let (state, gateways) = (entity.body.state(), entity.watchers.holding);
     let mut send = |delivery, message: &Message<'_>| links.send_to_all(gateways.peers(), delivery, message);
 
@@ -163,7 +167,12 @@ pub(super) fn publish(
     if !changes.is_empty() {
         let maps = EntityMaps { net_id, epoch, maps: Blob32(changes) };
         send(Delivery::Reliable, &Message::EntityMaps(maps.clone()));
-        links.send_to_all(entity.band.peers(), Delivery::Reliable, &Message::GhostMaps(maps));
+        if entity.band.workers().next().is_some() {
+            let mut named = Vec::new();
+            snapshot::name_maps(state, changes, &mut named)?;
+            let maps = Message::GhostMaps(EntityMaps { maps: Blob32(&named), ..maps });
+            links.send_to_all(entity.band.peers(), Delivery::Reliable, &maps);
+        }
     }
     Ok(())
 }
@@ -176,18 +185,6 @@ pub(super) fn whole_maps<'b>(
     pack_maps(state, scratch, |_| true, |map, w| map.write_all(w))
 }
 
-/// Applies a map section that another worker sent.
-pub(super) fn apply_maps(state: &mut dyn AnyState, section: &[u8]) -> Result<(), DecodeError> {
-    let (section, mut result) = (MapSection::from_blob(section)?, Ok(()));
-    for_each_map(state, |index, map| {
-        for entry in section.iter().filter(|entry| entry.map_index == index) {
-            result = result.and(map.apply(&entry));
-        }
-        map.mark_sent();
-    });
-    result
-}
-
 fn pack_maps<'b>(
     state: &mut dyn AnyState,
     scratch: &'b mut Vec<u8>,
@@ -198,7 +195,7 @@ fn pack_maps<'b>(
     scratch.clear();
     scratch.push(0);
     Writer::append(scratch, |w| {
-        for_each_map(state, |index, map| {
+        for_each_map(state, |index, _, map| {
             if include(map) {
                 w.put(&index).prefixed::<i32>(|w| write(map, w.put(&MapEntry::VERSION)));
                 count += 1;
@@ -209,13 +206,14 @@ fn pack_maps<'b>(
     Ok(if count == 0 { &[] } else { scratch })
 }
 
-fn for_each_map(state: &mut dyn AnyState, mut visit: impl FnMut(u8, &mut dyn MapField)) {
+/// Visits each replicated map, with its index and name.
+pub(super) fn for_each_map(state: &mut dyn AnyState, mut visit: impl FnMut(u8, &str, &mut dyn MapField)) {
     let mut map_index = 0;
-    for (index, _) in
+    for (index, info) in
         state.fields().iter().enumerate().filter(|(_, info)| info.sharing == Sharing::Replicated)
     {
         if let Some(map) = state.field_at(index).as_map() {
-            visit(map_index, map);
+            visit(map_index, info.name, map);
             map_index += 1;
         }
     }

@@ -6,7 +6,8 @@ use nebula_api::{LeaseState, LeaseStep, ToLedger};
 use nebula_wire::{Now, Tick};
 use nebula_world::ContainerIndex;
 
-use super::Worker;
+use super::{Entity, Worker};
+use crate::stage::Vantage;
 
 /// The least time that a lease spends assigning, in which gateways link to its target and subscribe.
 const WARM_UP_TICKS: i64 = 6;
@@ -34,6 +35,10 @@ pub(crate) struct Leases {
 impl Leases {
     pub fn count(&self) -> usize {
         self.mine.len()
+    }
+
+    pub fn has_duties(&self) -> bool {
+        !self.duties.is_empty()
     }
 
     pub fn repeat_reports(&mut self) {
@@ -77,18 +82,15 @@ impl Worker {
         }
     }
 
-    /// Keeps links to the workers that an entity here could be handed to or, on a spare, could come from.
+    /// Loads the content around the leases, and keeps links to the workers that an entity here could be handed to or, on a spare, could come from.
     pub(super) fn link_to_neighbours(&mut self, now: Now) {
-        let Some(world) = self.topology.world() else { return };
+        let Some(world) = self.topology.world().cloned() else { return };
         let around = |container: &u16| {
             world.containers()[usize::from(*container)].neighbours.iter().copied().chain([*container])
         };
-        let holders = self
-            .leases
-            .mine
-            .iter()
-            .flat_map(around)
-            .flat_map(|container| self.topology.holder(container).workers());
+        let around: BTreeSet<ContainerIndex> = self.leases.mine.iter().flat_map(around).collect();
+        self.tend_contents(&around, &world);
+        let holders = around.iter().flat_map(|container| self.topology.holder(*container).workers());
         let is_spare = self.leases.mine.is_empty() && !self.is_draining();
         let pool =
             self.topology.mirror().workers.values().filter(|row| is_spare && row.pool == self.config.pool);
@@ -119,18 +121,31 @@ impl Worker {
 
     /// The moving containers that hold an entity which is yet to be copied, or yet to be handed over.
     fn unfinished_containers(&self) -> BTreeSet<ContainerIndex> {
-        let waiting = self.entities.owned.values().filter(|entity| {
-            let holder = self.topology.holder(entity.body.container);
-            holder.outgoing.is_some()
-                || holder.incoming.is_some_and(|target| entity.band.workers().all(|worker| worker != target))
+        let Some(world) = self.topology.world() else { return BTreeSet::new() };
+        let vantage = Vantage { entities: &self.entities, world, tick: self.tick };
+        let stays = |entity: &Entity| {
+            entity.stay.follows
+                || vantage
+                    .carriers(entity.body.container)
+                    .any(|(it, _)| self.topology.interior(it.id).is_some())
+        };
+        let waiting = self.entities.owned.values().filter(|entity| !stays(entity)).filter_map(|entity| {
+            let container = vantage.find_root(entity.body.container)?;
+            let holder = self.topology.holder(container);
+            let lacks_ghost =
+                |target| self.config.safeguards.prewarm && entity.band.workers().all(|it| it != target);
+            (holder.outgoing.is_some() || holder.incoming.is_some_and(lacks_ghost)).then_some(container)
         });
-        waiting.map(|entity| entity.body.container).collect()
+        waiting.collect()
     }
 
     /// Returns what to tell the ledger, once there is something.
     fn do_duty(&mut self, now: Now, container: ContainerIndex, unfinished: bool) -> Option<ToLedger> {
         let row = self.topology.lease(container)?.clone();
         let is_owner = row.owner.as_ref() == Some(&self.config.id);
+        if !self.is_loaded(&self.topology.world()?.containers()[usize::from(container)]) {
+            return None;
+        }
         if is_owner && !row.seeded {
             self.seed(container);
             return Some(ToLedger::Seeded { container: row.container });
@@ -162,11 +177,18 @@ impl Worker {
         })
     }
 
+    /// Whether this worker owns a container that has its first entities.
+    pub(super) fn has_seeded(&self, container: ContainerIndex) -> bool {
+        let owned = self.topology.lease(container).filter(|row| row.owner.as_ref() == Some(&self.config.id));
+        owned.is_some_and(|row| row.seeded || self.leases.seeded.contains(&container))
+    }
+
     fn seed(&mut self, container: ContainerIndex) {
         if let Some(world) = self.topology.world().cloned()
             && self.leases.seeded.insert(container)
         {
             let container = &world.containers()[usize::from(container)];
+            container.placed.iter().for_each(|placed| self.place(placed, &world));
             self.with_scene(self.tick, &world, |mut scene| (scene.game.seed)(&mut scene, container));
         }
     }

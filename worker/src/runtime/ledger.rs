@@ -4,7 +4,8 @@ use nebula_api::{FromLedger, HEARTBEAT_INTERVAL, LinkEvent, ToLedger, WorkerHear
 use nebula_peers::Shift;
 use nebula_wire::{Message, Now};
 
-use super::{Entity, Worker, ghosts};
+use super::{Entity, Worker, band};
+use crate::stage::Vantage;
 
 impl Worker {
     pub fn handle_ledger(&mut self, now: Now, event: LinkEvent) {
@@ -14,6 +15,8 @@ impl Worker {
             LinkEvent::Message(FromLedger::Registered { index, ids }) => {
                 self.links.me.index = index;
                 self.entities.ids.add(index, ids);
+                self.post.set_worker(index);
+                self.list_all();
                 (self.is_registered, self.was_registered) = (true, true);
                 tracing::info!(index, incarnation = self.links.me.incarnation, "registered");
             }
@@ -34,12 +37,16 @@ impl Worker {
                 let shifts = self.topology.apply(changes);
                 self.follow(now, shifts);
             }
+            LinkEvent::Message(FromLedger::Found { key, found }) => self.on_found(now, key, found),
             LinkEvent::Message(_) => {}
         }
     }
 
     fn register(&mut self) {
         self.to_ledger.clear();
+        if self.was_registered {
+            self.to_ledger.push_back(ToLedger::Remembered(self.topology.mirror().snapshot()));
+        }
         self.to_ledger.push_back(ToLedger::RegisterWorker(WorkerRegistration {
             id: self.config.id.clone(),
             incarnation: self.links.me.incarnation,
@@ -48,12 +55,14 @@ impl Worker {
             node: self.config.node.clone(),
             udp: self.config.udp,
             probe: self.config.probe,
-            schema: Default::default(),
+            schema: self.game.schema().signature(),
+
             pawns: self.entities.owned.values().filter_map(Entity::directory_entry).collect(),
         }));
     }
 
     fn follow(&mut self, now: Now, shifts: Vec<Shift>) {
+        self.stir();
         self.links.follow(now, &shifts, &self.topology);
         self.handle_link_changes(now);
         for shift in &shifts {
@@ -62,6 +71,7 @@ impl Worker {
                 Shift::Lease(container) => self.on_lease_changed(*container),
                 Shift::WorkerGone(worker) => {
                     self.courier.forget(*worker);
+                    self.directory.forget_worker(*worker);
                     self.departed.retain(|_, departure| departure.worker != *worker);
                     self.players.departed.retain(|_, pawn| pawn.worker != *worker);
                 }
@@ -79,12 +89,16 @@ impl Worker {
     }
 
     fn on_world_changed(&mut self, now: Now) {
-        self.approach_seconds = self.topology.world().map_or(0.0, |world| ghosts::approach_seconds(world));
+        self.approach_seconds = self.topology.world().map_or(0.0, |world| band::approach_seconds(world));
         self.next_heartbeat = now.mono;
         self.entities.owned.values_mut().for_each(|entity| entity.band.unsettle());
-        for bytes in std::mem::take(&mut self.waiting_transfers) {
+        let new = self.topology.world().cloned();
+        if let Some((old, new)) = std::mem::replace(&mut self.last_world, new.clone()).zip(new) {
+            self.replace_placed(&old, &new);
+        }
+        for (from, bytes) in std::mem::take(&mut self.waiting_transfers) {
             if let Ok(Message::AuthorityTransfer(transfer)) = Message::decode(&bytes)
-                && self.adopt(now, &transfer, &bytes).is_err()
+                && self.adopt(now, from, &transfer, &bytes).is_err()
             {
                 self.metrics.malformed.inc();
             }
@@ -93,30 +107,31 @@ impl Worker {
 
     pub(super) fn heartbeat(&mut self, now: Now) {
         self.next_heartbeat = now.mono + HEARTBEAT_INTERVAL;
-        let owned = &self.entities.owned;
-        let report = self.topology.world().map(|world| self.load.report(owned.values(), world));
+        self.tend_directory(now);
+        let (entities, owned) = (&self.entities, &self.entities.owned);
+        let report =
+            self.topology.world().map(|world| self.load.report(Vantage { entities, world, tick: self.tick }));
         let unreported = std::mem::take(&mut self.players.unreported);
         if !self.is_registered {
             return;
         }
-        let (tick_histogram, containers) = report.unwrap_or_default();
+
         self.to_ledger.push_back(ToLedger::WorkerHeartbeat(WorkerHeartbeat {
             ready: self.topology.world().is_some(),
             draining: self.stop_by.is_some(),
             at_capacity: self.is_at_capacity(),
-            wide_entities: owned.values().any(|entity| entity.relevance.is_wide()),
+            wide_entities: owned.values().any(|entity| entity.body.prefab.relevance.is_wide()),
             entities: owned.len() as u32,
             players: self.players.pawns.len() as u32,
             handovers: self.metrics.handovers.get(),
-            tick_histogram,
-            containers,
+
             pawns_gained: unreported.values().flatten().copied().collect(),
             pawns_ended: unreported
                 .iter()
                 .filter(|(_, pawn)| pawn.is_none())
                 .map(|(client_id, _)| *client_id)
                 .collect(),
-            ..WorkerHeartbeat::default()
+            ..report.unwrap_or_default()
         }));
         if self.entities.ids.are_low() {
             self.to_ledger.push_back(ToLedger::MoreIds);

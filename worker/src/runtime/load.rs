@@ -1,13 +1,13 @@
 //! What the worker's ticks cost, for the operator and for admission.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use nebula_api::{ContainerLoad, TICK_BUCKETS};
-use nebula_wire::TICK_SECONDS;
-use nebula_world::{ContainerIndex, World};
+use nebula_api::{ContainerLoad, HoldLoad, TICK_BUCKETS, WorkerHeartbeat};
+use nebula_wire::{ContainerRef, TICK_SECONDS};
+use nebula_world::ContainerIndex;
 
-use super::Entity;
+use crate::stage::Vantage;
 
 /// Saturation follows about this many ticks, so that one slow tick turns nobody away.
 const SATURATION_TICKS: f32 = 60.0;
@@ -24,7 +24,7 @@ struct Period {
     ticks: u32,
     busy: Duration,
     /// The game's time in each container during the period's first tick. Timing every tick would cost too much.
-    sample: BTreeMap<ContainerIndex, Duration>,
+    sample: BTreeMap<ContainerRef, Duration>,
     crossings: BTreeMap<(ContainerIndex, ContainerIndex), u32>,
 }
 
@@ -37,7 +37,7 @@ impl Load {
         self.since_report.ticks == 0
     }
 
-    pub fn count_sample(&mut self, container: ContainerIndex, spent: Duration) {
+    pub fn count_sample(&mut self, container: ContainerRef, spent: Duration) {
         *self.since_report.sample.entry(container).or_default() += spent;
     }
 
@@ -54,34 +54,56 @@ impl Load {
             ((duration.as_secs_f32() / TICK_SECONDS).min(2.0) - self.saturation) / SATURATION_TICKS;
     }
 
-    /// Ends the period, and returns its tick histogram and each container's part in it.
-    pub fn report<'e>(
-        &mut self,
-        entities: impl Iterator<Item = &'e Entity>,
-        world: &World,
-    ) -> (Vec<u32>, Vec<ContainerLoad>) {
+    /// Ends the period, and returns a heartbeat with its tick histogram and each container's part in it.
+    pub fn report(&mut self, vantage: Vantage<'_>) -> WorkerHeartbeat {
         let period = std::mem::take(&mut self.since_report);
-        let id = |container: ContainerIndex| world.containers()[usize::from(container)].id.clone();
-        let mut loads = BTreeMap::<ContainerIndex, ContainerLoad>::new();
-        for entity in entities {
-            let load = loads.entry(entity.body.container).or_default();
-            load.entities += 1;
-            load.players += u32::from(entity.session.is_some());
-        }
-        for ((from, to), count) in period.crossings {
-            loads.entry(from).or_default().crossings.push((id(to), count));
+        let id = |container: ContainerIndex| vantage.world.containers()[usize::from(container)].id.clone();
+        let mut counts = BTreeMap::<ContainerRef, (u32, u32)>::new();
+        for entity in vantage.entities.owned.values() {
+            let (entities, players) = counts.entry(entity.body.container).or_default();
+            (*entities, *players) = (*entities + 1, *players + u32::from(entity.session.is_some()));
         }
 
         // A container gets the game's time that was sampled in it, and a share of the rest by head count.
         let mean = period.busy.as_secs_f32() / period.ticks.max(1) as f32;
         let sampled = period.sample.values().sum::<Duration>().as_secs_f32();
         let scale = if sampled > mean { mean / sampled } else { 1.0 };
-        let each =
-            (mean - sampled * scale) / loads.values().map(|load| load.entities).sum::<u32>().max(1) as f32;
-        for (container, load) in &mut loads {
-            let own = period.sample.get(container).map_or(0.0, Duration::as_secs_f32) * scale;
-            (load.container, load.tick_ms) = (id(*container), (own + each * load.entities as f32) * 1000.0);
+        let each = (mean - sampled * scale) / vantage.entities.owned.len().max(1) as f32;
+        let (mut loads, mut holds) = (BTreeMap::<ContainerIndex, ContainerLoad>::new(), Vec::new());
+        for (container, (entities, players)) in counts {
+            let own = period.sample.get(&container).map_or(0.0, Duration::as_secs_f32) * scale;
+            let tick_ms = (own + each * entities as f32) * 1000.0;
+            let carriers = || vantage.carriers(container).map(|(carrier, _)| carrier);
+            if let Some(carrier) =
+                carriers().next().filter(|it| it.prefab.hold.is_some_and(|hold| hold.is_leasable))
+            {
+                let label = carrier.prefab.name.to_lowercase();
+                holds.push(HoldLoad { carrier: carrier.id, label, entities, players, tick_ms });
+            }
+            if carriers().all(|carrier| vantage.entities.owned.contains_key(&carrier.id)) {
+                let load = loads.entry(vantage.root(container)).or_default();
+                (load.entities, load.players) = (load.entities + entities, load.players + players);
+                load.tick_ms += tick_ms;
+            }
         }
-        (period.histogram.to_vec(), loads.into_values().collect())
+        for ((from, to), count) in period.crossings {
+            loads.entry(from).or_default().crossings.push((id(to), count));
+        }
+
+        let mut groups = BTreeMap::<u32, BTreeSet<ContainerIndex>>::new();
+        for body in vantage.entities.bodies().filter(|body| body.group != 0) {
+            groups.entry(body.group).or_default().extend(vantage.find_root(body.container));
+        }
+        let spanning = groups.into_values().filter(|containers| containers.len() > 1);
+        WorkerHeartbeat {
+            tick_histogram: period.histogram.to_vec(),
+            containers: loads
+                .into_iter()
+                .map(|(index, load)| ContainerLoad { container: id(index), ..load })
+                .collect(),
+            cohesion: spanning.map(|containers| containers.into_iter().map(id).collect()).collect(),
+            holds,
+            ..WorkerHeartbeat::default()
+        }
     }
 }

@@ -2,12 +2,40 @@
 
 use nebula_api::TICK_BUCKETS;
 use nebula_peers::{Drops, MetricSet};
-use prometheus::{Histogram, IntCounter, IntGauge, Registry};
+use nebula_wire::CallOutcome;
+use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounter, IntGauge, Registry};
+
+/// In the order in which a tick times them.
+const PHASES: [&str; 5] = ["game", "physics", "calls", "publish", "receive"];
+const PHASE_BUCKETS: [f64; 9] = [0.0001, 0.0005, 0.001, 0.002, 0.004, 0.008, 0.012, 0.0167, 0.033];
+const DELAY_BUCKETS: [f64; 20] = [
+    0.0005, 0.001, 0.002, 0.004, 0.008, 0.012, 0.016, 0.020, 0.022, 0.025, 0.030, 0.035, 0.040, 0.042, 0.045,
+    0.050, 0.075, 0.1, 0.25, 1.0,
+];
+const DISTANCE_BUCKETS: [f64; 14] =
+    [0.0001, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 1.0, 10.0];
+/// In the order of their codes, from 1.
+const OUTCOMES: [&str; 6] =
+    ["accepted", "stale_epoch", "unknown_entity", "hop_limit", "duplicate", "unreachable"];
 
 #[derive(Clone)]
 pub(crate) struct Metrics {
     pub tick_seconds: Histogram,
     pub tick_lateness: Histogram,
+    pub phase_seconds: [Histogram; PHASES.len()],
+    pub handover_seconds: Histogram,
+    pub divergence_metres: Histogram,
+    pub ghost_staleness: Histogram,
+    pub prewarmed_arrivals: IntCounter,
+    pub late_arrivals: IntCounter,
+    pub cold_arrivals: IntCounter,
+    pub dwelt_ticks: IntCounter,
+    pub jolted_ticks: IntCounter,
+    calls: [IntCounter; OUTCOMES.len()],
+    pub timed_out_calls: IntCounter,
+    pub upheld_claims: IntCounter,
+    pub refuted_claims: IntCounter,
+    pub content_failures: IntCounter,
     pub skipped_ticks: IntCounter,
     pub handovers: IntCounter,
     pub caught_up_ticks: IntCounter,
@@ -32,13 +60,65 @@ pub(crate) struct Metrics {
     pub bad_pose: IntCounter,
     pub oversized: IntCounter,
     pub forward_queue_full: IntCounter,
+    pub mail_queue_full: IntCounter,
 }
 
 impl Metrics {
     pub fn new(registry: &Registry) -> Self {
         let set = MetricSet(registry);
         let drops = set.drops("nebula_worker_dropped_total");
+        let phases = HistogramOpts::new("nebula_worker_phase_seconds", "Wall time in each part of a tick");
+        let phases = set.register(HistogramVec::new(phases.buckets(PHASE_BUCKETS.into()), &["phase"]));
+        let arrivals = set.counters(
+            "nebula_handover_arrivals_total",
+            "Entities taken in, by their ghost's readiness",
+            "rung",
+        );
+        let deferrals = set.counters(
+            "nebula_handover_deferred_ticks_total",
+            "Ticks that handovers were put off",
+            "reason",
+        );
+        let calls = set.counters(
+            "nebula_authority_calls_total",
+            "Calls between entities that were decided here",
+            "outcome",
+        );
+        let claims = set.counters(
+            "nebula_hit_claims_total",
+            "Hits checked against the victim's own history",
+            "verdict",
+        );
         Self {
+            phase_seconds: PHASES.map(|phase| phases.with_label_values(&[phase])),
+            handover_seconds: set.histogram(
+                "nebula_handover_seconds",
+                "From sending an entity to taking it in, by the two wall clocks",
+                &DELAY_BUCKETS,
+            ),
+            divergence_metres: set.histogram(
+                "nebula_handover_divergence_metres",
+                "How far an arriving entity was from its ghost",
+                &DISTANCE_BUCKETS,
+            ),
+            ghost_staleness: set.histogram(
+                "nebula_ghost_staleness_seconds",
+                "The age of ghosts' poses when they arrive",
+                &DELAY_BUCKETS,
+            ),
+            prewarmed_arrivals: arrivals.with_label_values(&["prewarmed"]),
+            late_arrivals: arrivals.with_label_values(&["late"]),
+            cold_arrivals: arrivals.with_label_values(&["cold"]),
+            dwelt_ticks: deferrals.with_label_values(&["dwell"]),
+            jolted_ticks: deferrals.with_label_values(&["acceleration"]),
+            calls: OUTCOMES.map(|outcome| calls.with_label_values(&[outcome])),
+            timed_out_calls: calls.with_label_values(&["timed_out"]),
+            upheld_claims: claims.with_label_values(&["upheld"]),
+            refuted_claims: claims.with_label_values(&["refuted"]),
+            content_failures: set.counter(
+                "nebula_worker_content_failures_total",
+                "Content that did not load, and placed entities of an unknown prefab",
+            ),
             tick_seconds: set.histogram(
                 "nebula_worker_tick_seconds",
                 "Wall time that a tick took",
@@ -79,7 +159,12 @@ impl Metrics {
             bad_pose: drops.reason("bad_pose"),
             oversized: drops.reason("oversized_state"),
             forward_queue_full: drops.reason("forward_queue_full"),
+            mail_queue_full: drops.reason("call_queue_full"),
             drops,
         }
+    }
+
+    pub fn count_call(&self, outcome: CallOutcome) {
+        self.calls.get(usize::from(outcome.0.wrapping_sub(1))).into_iter().for_each(IntCounter::inc);
     }
 }

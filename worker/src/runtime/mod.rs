@@ -1,41 +1,61 @@
 //! The worker's core. It opens no socket and reads no clock.
 
 mod arrivals;
+mod band;
 mod calls;
+mod conclude;
+mod content;
 mod courier;
+mod departures;
+mod directory;
 mod entity;
+mod errands;
 mod fields;
 mod ghosts;
 mod handover;
+mod holds;
 mod inputs;
+mod lateral;
 mod leases;
 mod ledger;
+mod letters;
 mod load;
 mod metrics;
+#[cfg_attr(not(feature = "physics"), path = "no_physics.rs")]
+mod physics;
+mod post;
 mod publish;
 mod receive;
+mod rest;
 mod sessions;
 mod simulate;
 mod snapshot;
 mod steering;
 mod subscriptions;
+mod transfer;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(crate) use entity::{Body, Entities, Entity};
+pub(crate) use content::Contents;
+pub use content::{Done, Job};
+pub(crate) use entity::Entity;
 use foldhash::HashMap;
 use nebula_api::ToLedger;
 use nebula_auth::Keyring;
 use nebula_peers::{Drops, Identity, Links, Topology};
 use nebula_transport::{Inbox, Outbox};
 use nebula_wire::{ContainerRef, FarEntry, Now, Role, StatePacket, Tick, TickClock, Wire, mix};
-use nebula_world::ContainerIndex;
+use nebula_world::{ContainerIndex, World};
+pub(crate) use post::{Mail, Post};
 use prometheus::Registry;
+pub(crate) use rest::Rest;
 
 use crate::sdk::{EntityRef, Game};
+use crate::stage::{Body, Entities, Vantage};
 
 /// How long an empty, drained worker stays to pass on what was already on its way to it.
 const PARTING_TIME: Duration = Duration::from_millis(500);
@@ -53,6 +73,22 @@ pub struct Config {
     pub seed: u64,
     /// Reads the time since any fixed moment. It measures ticks, and decides nothing but how full the worker is.
     pub stopwatch: fn() -> Duration,
+    pub safeguards: Safeguards,
+}
+
+/// A running worker has them all. Benchmarks and the simulator take one away, to show that they would notice.
+#[derive(Clone, Copy, Debug)]
+pub struct Safeguards {
+    /// Ghost an entity to the workers that it may go to.
+    pub prewarm: bool,
+    /// Run the ticks that passed while an entity was in flight.
+    pub catch_up: bool,
+}
+
+impl Default for Safeguards {
+    fn default() -> Self {
+        Self { prewarm: true, catch_up: true }
+    }
 }
 
 /// Pass it datagrams and ledger events, call [`Worker::poll`], send what that and [`Worker::poll_ledger`]
@@ -67,8 +103,17 @@ pub struct Worker {
     tick: Tick,
     budget: simulate::Budget,
     load: load::Load,
+    /// The time spent on messages since the last tick.
+    receiving: Duration,
+    /// The version of the subscriptions when every entity was last looked at, unless something has stirred them.
+    calm_at: Option<u64>,
+    loose: conclude::Loose,
+    physics: physics::Physics,
 
     topology: Topology,
+    last_world: Option<Arc<World>>,
+    contents: Contents,
+    jobs: VecDeque<Job>,
     approach_seconds: f64,
     leases: leases::Leases,
     to_ledger: VecDeque<ToLedger>,
@@ -84,12 +129,16 @@ pub struct Worker {
     subscriptions: subscriptions::Subscriptions,
 
     entities: Entities,
+    holds: holds::Holds,
+    post: Post,
+    letters: letters::Letters,
+    directory: directory::Directory,
     players: sessions::Players,
     arrivals: arrivals::Arrivals,
     departed: HashMap<u64, handover::Departure>,
     early_inputs: HashMap<steering::Steering, VecDeque<steering::EarlyInput>>,
     /// Transfers into a container that this worker has not heard of yet.
-    waiting_transfers: Vec<Vec<u8>>,
+    waiting_transfers: Vec<(u16, Vec<u8>)>,
 
     scratch: Vec<u8>,
     snapshots: snapshot::Snapshots,
@@ -98,7 +147,12 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(game: Game, config: Config, registry: &Registry, now: Now) -> Self {
+    /// # Panics
+    /// If two of the game's metrics have one name.
+    pub fn new(mut game: Game, config: Config, registry: &Registry, now: Now) -> Self {
+        for metric in game.metrics.drain(..) {
+            registry.register(metric).expect("each of the game's metrics needs a name of its own");
+        }
         Self::incarnate(Rc::new(game), config, metrics::Metrics::new(registry), now)
     }
 
@@ -116,6 +170,17 @@ impl Worker {
             random: config.seed,
             tick: clock.tick(),
             next_heartbeat: now.mono,
+            physics: physics::Physics::new(&game),
+            post: Post::new(config.seed),
+            receiving: Duration::ZERO,
+            calm_at: None,
+            loose: Default::default(),
+            last_world: None,
+            contents: Default::default(),
+            jobs: Default::default(),
+            holds: Default::default(),
+            letters: Default::default(),
+            directory: Default::default(),
             config,
             game,
             metrics,
@@ -154,7 +219,10 @@ impl Worker {
     /// Handles what has arrived, and runs one tick if one is due.
     pub fn poll(&mut self, now: Now, outbox: &mut Outbox) {
         self.clock.advance(now);
+        let started = (self.config.stopwatch)();
         self.read_inbox(now);
+        self.deliver_mail(now);
+        self.receiving += (self.config.stopwatch)() - started;
         self.courier.send_receipts(&mut self.links);
         let last = self.tick;
         self.run_due_tick(now);
@@ -215,20 +283,19 @@ impl Worker {
 
     /// The entities that it owns, with the epoch and the last tick of each.
     pub fn owned(&self) -> impl Iterator<Item = (EntityRef<'_>, u32, Tick)> {
-        self.topology.world().into_iter().flat_map(|world| {
-            self.entities
-                .owned
-                .values()
-                .map(|entity| (EntityRef { body: &entity.body, world }, entity.body.epoch, entity.last_tick))
+        let owned = self.entities.owned.values();
+        owned.filter_map(|entity| {
+            Some((self.look(&entity.body, entity.last_tick)?, entity.body.epoch, entity.last_tick))
         })
     }
 
     pub fn ghosts(&self) -> impl Iterator<Item = EntityRef<'_>> {
-        let ghosts = &self.entities.ghosts;
-        self.topology
-            .world()
-            .into_iter()
-            .flat_map(|world| ghosts.values().map(|ghost| EntityRef { body: &ghost.body, world }))
+        self.entities.ghosts.values().filter_map(|ghost| self.look(&ghost.body, self.tick))
+    }
+
+    fn look<'w>(&'w self, body: &'w Body, tick: Tick) -> Option<EntityRef<'w>> {
+        let vantage = Vantage { entities: &self.entities, world: self.topology.world()?, tick };
+        Some(EntityRef { body, pose: body.pose(), vantage, space: 0 })
     }
 
     pub(crate) fn drops(&self) -> &Drops {
@@ -248,6 +315,11 @@ impl Worker {
         (usize::from(index) < self.topology.world()?.containers().len()).then_some(index)
     }
 
+    /// Whether an entity can be in it here: it is carried, or in the world as this worker knows it.
+    fn is_placeable(&self, container: ContainerRef) -> bool {
+        matches!(container, ContainerRef::Carried(_)) || self.known_container(container).is_some()
+    }
+
     /// Sends something after the entity that it is about.
     fn pass_on<'m>(&mut self, worker: u16, message: &impl Wire<'m>) {
         if self.courier.send(&mut self.links, worker, message).is_none() {
@@ -263,7 +335,8 @@ impl Worker {
         self.expire_early_inputs();
         self.expire_sessions(now);
         self.advance_line(now, usize::MAX);
-        self.departed.retain(|_, departure| now.mono < departure.until);
+        self.departed.retain(|_, departure| now.mono < departure.at + handover::FORWARD_FOR);
+        self.letters.forget_unanswered(self.tick);
 
         let is_empty = self.leases.count() == 0
             && self.entities.owned.is_empty()

@@ -9,10 +9,11 @@ use nebula_wire::{
     FarState, Fields, Grid, Message, OwnerState, StateEntry, StatePacket, TICK_RATE, Tick, Transform, Writer,
     to_half3,
 };
-use nebula_world::{ContainerIndex, World};
+use nebula_world::World;
 
 use super::subscriptions::GatewaySet;
-use super::{Worker, fields};
+use super::{Entity, Worker, fields};
+use crate::stage::{Vantage, space_of};
 
 /// After its last change an entity sends its pose once more, reliably, in case that change was lost.
 const SETTLE_TICKS: u64 = 30;
@@ -20,13 +21,18 @@ const SETTLE_TICKS: u64 = 30;
 pub(crate) struct SentPose {
     pub transform: Transform,
     /// None until the whole pose has been sent at this epoch.
-    container: Option<ContainerIndex>,
+    container: Option<ContainerRef>,
     settle_at: Option<Tick>,
 }
 
 impl SentPose {
     pub fn new(transform: Transform) -> Self {
         Self { transform, container: None, settle_at: None }
+    }
+
+    /// The next pose is the last for a while, so it is sent whole and reliably.
+    pub fn come_to_rest(&mut self) {
+        self.container = None;
     }
 }
 
@@ -67,16 +73,27 @@ impl Worker {
                 &MeshMessage::View(view),
             );
         }
-        if entity.watchers.valid_for == valid_for && !entity.reannounce {
+        let (id, carrier) = (entity.body.id, space_of(entity.body.container));
+        let is_alone = carrier == 0 && entity.body.prefab.hold.is_none();
+        if is_alone && entity.watchers.valid_for == valid_for && !entity.reannounce {
             return Ok(());
         }
 
-        let wanted = self.subscriptions.wanting(entity, region);
+        let mut wanted = self.subscriptions.wanting(entity, region);
+        if !is_alone {
+            // Whoever is aboard a carrier gets it, and whoever gets it gets all that is aboard.
+            let aboard = |carrier| self.holds.gateways.get(&carrier).copied().unwrap_or_default();
+            let of_carrier = self.entities.owned.get(&carrier).map(|carrier| carrier.watchers.holding);
+            wanted = wanted
+                | aboard(id)
+                | of_carrier.unwrap_or(aboard(carrier) | self.subscriptions.naming(carrier));
+        }
+        let entity = &mut self.entities.owned[index];
         let told = if entity.reannounce { wanted } else { wanted & !holding };
         if !told.is_empty() {
             // A new subscription to a crowd is spread over ticks. An entity that just came cannot wait.
-            if entity.watchers.valid_for.is_some() && !entity.reannounce && !self.budget.announcements.spend()
-            {
+            let can_wait = entity.watchers.valid_for.is_some() && entity.body.prefab.hold.is_none();
+            if can_wait && !entity.reannounce && !self.budget.announcements.spend() {
                 return Ok(());
             }
             let spawn = Message::EntitySpawn(self.snapshots.for_gateways(entity, self.links.me.index)?);
@@ -129,12 +146,7 @@ impl Worker {
         if peers.peek().is_none() {
             return;
         }
-        let header = EntryHeader {
-            net_id: body.id,
-            epoch: body.epoch,
-            container: ContainerRef::Static(body.container),
-            fields,
-        };
+        let header = EntryHeader { net_id: body.id, epoch: body.epoch, container: body.container, fields };
         self.scratch.clear();
         StateEntry { header, ext: motion.ext, transform: body.transform }.encode(&mut self.scratch);
         if !fields.has(Fields::RELIABLE) {
@@ -154,11 +166,11 @@ impl Worker {
             let rpc = EntityRpc {
                 net_id: entity.body.id,
                 epoch: entity.body.epoch,
-                behavior_index: call.behavior,
-                method_hash: call.method_hash,
+                behavior_index: call.call.behavior,
+                method_hash: call.call.method_hash,
                 client_id: call.client_id,
                 radius: call.radius,
-                args: &call.args,
+                args: &call.call.args,
             };
             let delivery = if call.sequenced { Delivery::Sequenced } else { Delivery::Reliable };
             self.links.send_to_all(entity.watchers.holding.peers(), delivery, &Message::EntityRpc(rpc));
@@ -178,6 +190,7 @@ impl Worker {
         let position = body.transform.position;
         self.scratch.clear();
         Writer::append(&mut self.scratch, |w| body.state().owner_state(w.put(&position)))?;
+        let mut events = Vec::new();
         let state = OwnerState {
             net_id: body.id,
             epoch: body.epoch,
@@ -185,33 +198,41 @@ impl Worker {
             last_input_tick: inputs.current_tick().wire(),
             input_lead: inputs.take_lead(),
             owner_client_id: body.owner | body.driver,
-            container: ContainerRef::Static(body.container),
+            container: body.container,
             state: &self.scratch,
-            events: &[],
+            events: entity
+                .errands
+                .as_ref()
+                .map_or(Ok(&[][..]), |errands| errands.pack_events(&mut events))?,
         };
         self.links.send_to_all(gateways.peers(), Delivery::Sequenced, &Message::OwnerState(state));
         Ok(())
     }
 
     fn publish_far(&mut self, index: usize, tick: Tick, world: &World) {
-        let entity = &mut self.entities.owned[index];
-        let Some(far) = entity.relevance.far.filter(|_| !entity.despawned) else { return };
+        let entity = &self.entities.owned[index];
+        let Some(far) = entity.body.prefab.relevance.far.filter(|_| !entity.despawned) else { return };
         let body = &entity.body;
         let interval = (f32::from(TICK_RATE) / far.updates_per_second).max(1.0) as u64;
-        if !tick.0.wrapping_add(body.id).is_multiple_of(interval) {
+        // An idle entity is not looked at on every tick.
+        let period = tick.0.wrapping_add(body.id) / interval;
+        if entity.watchers.far_period == period {
             return;
         }
-        let frame = world.containers()[usize::from(body.container)].frame;
+        let motion = Vantage { entities: &self.entities, world, tick }.in_world(&body.pose());
+        let entity = &mut self.entities.owned[index];
+        let body = &entity.body;
+        entity.watchers.far_period = period;
         let state = FarState {
-            prefab_id: body.prefab,
-            interest_group: entity.relevance.group,
+            prefab_id: body.prefab.id,
+            interest_group: body.prefab.relevance.group,
             far_radius: far.radius,
             far_rate: far.updates_per_second,
             owner_client_id: Some(body.owner).filter(|owner| *owner != 0),
             instance_id: None,
-            position: body.position(world),
-            rotation: (frame.rotation.as_quat() * body.transform.rotation).into(),
-            velocity: to_half3(body.transform.velocity),
+            position: motion.frame.origin,
+            rotation: motion.frame.rotation.as_quat().into(),
+            velocity: to_half3(motion.velocity),
         };
         let near = self.subscriptions.focused_near(state.position, far.radius.into());
         let left = std::mem::replace(&mut entity.watchers.far, near) & !near;
@@ -244,8 +265,7 @@ impl Worker {
         );
     }
 
-    pub(super) fn publish_despawn(&mut self, index: usize) {
-        let entity = &self.entities.owned[index];
+    pub(super) fn publish_despawn(&mut self, entity: &Entity) {
         let despawn =
             EntityDespawn { net_id: entity.body.id, epoch: entity.body.epoch, ..EntityDespawn::default() };
         let gateways = (entity.watchers.holding | entity.watchers.far).peers();

@@ -6,9 +6,10 @@ use nebula_peers::{LinkChange, Peer, unbatch};
 use nebula_wire::mesh::MeshMessage;
 use nebula_wire::{DecodeError, EntityRedirect, InterestSubscribe, Message, Now, Pong};
 
+use super::Worker;
+use super::lateral::Lateral;
 use super::steering::Steering;
 use super::subscriptions::GatewaySet;
-use super::{Worker, fields, snapshot};
 
 impl Worker {
     pub fn handle_datagram(&mut self, now: Now, from: SocketAddr, data: &[u8]) {
@@ -33,10 +34,11 @@ impl Worker {
 
     pub(super) fn handle_link_changes(&mut self, now: Now) {
         while let Some(change) = self.links.poll_change() {
+            self.stir();
             match change {
                 LinkChange::Up(Peer::Worker(worker)) => self.courier.resend(&mut self.links, worker),
                 LinkChange::Down(Peer::Worker(worker)) => {
-                    self.entities.ghosts.retain(|_, ghost| ghost.worker != worker);
+                    self.doubt_ghosts(worker);
                     self.entities.owned.values_mut().for_each(|entity| entity.band.remove(worker));
                 }
                 LinkChange::Up(Peer::Gateway(slot)) => {
@@ -88,7 +90,11 @@ impl Worker {
             }
             (_, Message::WorkerMessage(message)) => match MeshMessage::parse(&message)? {
                 Some(message) => self.on_mesh_message(now, from, message)?,
-                None => self.metrics.unexpected.inc(),
+                None => match Lateral::parse(&message)?.filter(|_| matches!(from, Peer::Worker(_))) {
+                    Some(Lateral::Strike(strike)) => self.on_strike(now, strike),
+                    Some(Lateral::Notice(notice)) => self.on_notice(now, &notice),
+                    None => self.metrics.unexpected.inc(),
+                },
             },
             (Peer::Gateway(slot), Message::SpawnPlayer(claim)) => {
                 if let Some(gateway) = self.links.gateway_key(slot).cloned() {
@@ -96,33 +102,12 @@ impl Worker {
                 }
             }
             (Peer::Gateway(slot), Message::InterestSubscribe(update)) => self.on_subscribe(slot, update),
-            (Peer::Worker(_), Message::AuthorityTransfer(transfer)) => self.adopt(now, &transfer, bytes)?,
-            (Peer::Worker(worker), message) => self.on_ghost_message(worker, message)?,
-            _ => self.metrics.unexpected.inc(),
-        }
-        Ok(())
-    }
-
-    fn on_ghost_message(&mut self, worker: u16, message: Message<'_>) -> Result<(), DecodeError> {
-        match message {
-            Message::GhostSpawn(spawn) => self.on_ghost_spawn(worker, &spawn)?,
-            Message::GhostState(batch) => self.on_ghost_state(worker, &batch),
-            Message::GhostSyncState(sync) => {
-                if let Some(ghost) = self.ghost_from(worker, sync.net_id, sync.epoch) {
-                    snapshot::load_fields(ghost.body.state(), sync.chunks)?;
-                }
+            (Peer::Worker(worker), Message::AuthorityTransfer(transfer)) => {
+                self.adopt(now, worker, &transfer, bytes)?
             }
-            Message::GhostMaps(maps) => {
-                if let Some(ghost) = self.ghost_from(worker, maps.net_id, maps.epoch) {
-                    fields::apply_maps(ghost.body.state(), maps.maps.0)?;
-                }
-            }
-            Message::GhostDespawn(despawn) => {
-                if self.ghost_from(worker, despawn.net_id, despawn.epoch).is_some() {
-                    self.entities.ghosts.swap_remove(&despawn.net_id);
-                }
-            }
-            Message::EntityRedirect(redirect) => self.doubt_ghost(worker, redirect.net_id),
+            (Peer::Worker(_), Message::AuthorityRpc(call)) => self.on_authority_call(now, &call)?,
+            (Peer::Worker(_), Message::AuthorityRpcReply(reply)) => self.on_reply(now, &reply),
+            (Peer::Worker(worker), message) => self.on_ghost_message(now, worker, message)?,
             _ => self.metrics.unexpected.inc(),
         }
         Ok(())

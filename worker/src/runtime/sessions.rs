@@ -12,10 +12,10 @@ use nebula_wire::{
 };
 
 use super::calls::CallOrder;
-use super::entity::Table;
 use super::handover::FORWARD_FOR;
 use super::{Entity, Worker};
 use crate::sdk::Player;
+use crate::stage::Table;
 
 /// How long a pawn waits for its player to come back.
 const RECLAIM: Duration = Duration::from_secs(30);
@@ -127,6 +127,7 @@ impl Worker {
         session.relink(now, self.links.gateway_slot(&session.gateway));
         entity.body.owner = client_id;
         entity.inputs.get_or_insert_default();
+        entity.interval = 1;
         entity.session = Some(Box::new(session));
         self.players.pawns.insert(client_id, entity.body.id);
         self.players.departed.remove(&client_id);

@@ -1,4 +1,4 @@
-//! One tick: run the game for each entity, then deal with what it did.
+//! One tick: running the game for each entity.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -8,6 +8,7 @@ use nebula_world::World;
 use super::Worker;
 use crate::sdk::Scene;
 use crate::sdk::erased::AnyState;
+use crate::sdk::handlers::Occasion;
 
 /// A worker further behind than this skips to the present.
 const MAX_BACKLOG_TICKS: i64 = 15;
@@ -19,6 +20,8 @@ const DRIVER_PATIENCE_TICKS: i64 = 30;
 pub(crate) struct Budget {
     pub announcements: Allowance,
     pub ghosts: Allowance,
+    /// Transfers of riders that no player steers.
+    pub riders: Allowance,
 }
 
 #[derive(Default)]
@@ -27,6 +30,10 @@ pub(crate) struct Allowance(u32);
 impl Allowance {
     pub fn spend(&mut self) -> bool {
         self.0.checked_sub(1).map(|left| self.0 = left).is_some()
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.0 == 0
     }
 }
 
@@ -49,14 +56,29 @@ impl Worker {
         let lateness = (TICK_PERIOD * (present - self.tick) as u32).saturating_sub(until_next);
         self.metrics.tick_lateness.observe(lateness.as_secs_f64());
 
-        self.budget = Budget { announcements: Allowance(1000), ghosts: Allowance(250) };
+        self.budget =
+            Budget { announcements: Allowance(1000), ghosts: Allowance(250), riders: Allowance(256) };
         self.tick = tick;
+        let mut laps = [started; 5];
+        self.catch_up(tick, &world);
         self.simulate(tick, &world);
+        laps[1] = (self.config.stopwatch)();
+        self.physics.step(&mut self.entities, &world, tick, false);
+        laps[2] = (self.config.stopwatch)();
+        self.deliver_mail(now);
+        laps[3] = (self.config.stopwatch)();
         self.conclude(now, tick, &world);
         self.end_publishing(tick);
-        let duration = (self.config.stopwatch)() - started;
-        self.metrics.tick_seconds.observe(duration.as_secs_f64());
-        self.load.count_tick(duration);
+        laps[4] = (self.config.stopwatch)();
+
+        let phases = laps.windows(2).map(|lap| lap[1] - lap[0]).chain([std::mem::take(&mut self.receiving)]);
+        self.metrics
+            .phase_seconds
+            .iter()
+            .zip(phases)
+            .for_each(|(phase, spent)| phase.observe(spent.as_secs_f64()));
+        self.metrics.tick_seconds.observe((laps[4] - started).as_secs_f64());
+        self.load.count_tick(laps[4] - started);
     }
 
     fn skip_to(&mut self, tick: Tick) {
@@ -68,30 +90,44 @@ impl Worker {
         }
     }
 
+    /// Runs the ticks that passed while entities were on their way here, each for all of them before the next,
+    /// so that those which came together meet as they would have.
+    fn catch_up(&mut self, present: Tick, world: &World) {
+        let most = if self.config.safeguards.catch_up { Self::MAX_CATCH_UP_TICKS } else { 1 };
+        let (earliest, mut late) = (Tick(present.0 - most as u64), Vec::new());
+        loop {
+            for id in std::mem::take(&mut self.entities.newcomers) {
+                let Some((index, _, entity)) = self.entities.owned.get_full_mut(&id) else { continue };
+                self.metrics.authority_gap_ticks.inc_by((earliest - entity.last_tick).max(0) as u64);
+                entity.last_tick = entity.last_tick.max(earliest);
+                self.directory.list(entity);
+                late.push(index);
+            }
+            late.retain(|index| self.entities.owned[*index].last_tick + 1 < present);
+            let Some(done) = late.iter().map(|index| self.entities.owned[*index].last_tick).min() else {
+                return;
+            };
+            let due: Vec<usize> =
+                late.iter().copied().filter(|index| self.entities.owned[*index].last_tick == done).collect();
+            due.iter().for_each(|index| self.step(*index, done + 1, world));
+            self.physics.step(&mut self.entities, world, done + 1, true);
+            self.metrics.caught_up_ticks.inc_by(due.len() as u64);
+            for index in due {
+                self.settle(index, world);
+                let reported = self.publish_owner_state(index);
+                self.note_oversized(index, reported);
+            }
+        }
+    }
+
     fn simulate(&mut self, tick: Tick, world: &World) {
         let stopwatch = self.load.wants_sample().then_some(self.config.stopwatch);
         let mut lap = stopwatch.map(|read| read());
         for index in 0..self.entities.owned.len() {
-            let entity = &mut self.entities.owned[index];
-            // An entity from a worker that is ahead of this one has had the tick already.
-            let behind = tick - entity.last_tick;
-            if behind <= 0 || entity.despawned {
-                continue;
-            }
-            if behind > Self::MAX_CATCH_UP_TICKS {
-                self.metrics.authority_gap_ticks.inc_by((behind - Self::MAX_CATCH_UP_TICKS) as u64);
-            }
-            let container = entity.body.container;
-            for missed in tick.0 + 1 - behind.min(Self::MAX_CATCH_UP_TICKS) as u64..tick.0 {
-                self.step(index, Tick(missed), world);
-                self.metrics.caught_up_ticks.inc();
-                let reported = self.publish_owner_state(index);
-                self.note_oversized(index, reported);
-            }
             self.step(index, tick, world);
             if let (Some(read), Some(lap)) = (stopwatch, &mut lap) {
                 let before = std::mem::replace(lap, read());
-                self.load.count_sample(container, *lap - before);
+                self.load.count_sample(self.entities.owned[index].body.container, *lap - before);
             }
         }
         self.with_scene(tick, world, |mut scene| (scene.game.after_tick)(&mut scene));
@@ -100,10 +136,17 @@ impl Worker {
     #[inline]
     fn step(&mut self, index: usize, tick: Tick, world: &World) {
         let entity = &mut self.entities.owned[index];
-        if entity.despawned {
+        // An entity from a worker that is ahead of this one has had the tick already.
+        if entity.last_tick >= tick {
             return;
         }
         entity.last_tick = tick;
+        if entity.despawned || entity.sleeps_through(tick) {
+            return;
+        }
+        self.physics.enlist(index, entity);
+        let (interval, is_steered) = (u64::from(entity.interval), entity.inputs.is_some());
+        let is_due = interval == 1 || tick.0.wrapping_add(entity.body.id).is_multiple_of(interval);
         if let Some(inputs) = &mut entity.inputs {
             let patience = match entity.session.as_ref().map(|session| session.away) {
                 Some(None) => i64::MAX,
@@ -111,76 +154,52 @@ impl Worker {
                 _ => DRIVER_PATIENCE_TICKS,
             };
             inputs.advance(tick, patience);
+        }
+        if entity.errands.is_some() {
+            self.time_out_errands(index);
+        }
+        if is_steered {
             self.run_waiting_calls(index);
         }
-        self.with_state(index, tick, world, |state, scene| state.run_tick(scene, index));
-    }
-
-    /// Publishes each entity, and removes those that ended or left.
-    fn conclude(&mut self, now: Now, tick: Tick, world: &World) {
-        let mut index = 0;
-        while let Some((_, entity)) = self.entities.owned.get_index(index) {
-            // Its pose is from a later tick, and is published then.
-            if entity.last_tick > tick {
-                index += 1;
-                continue;
-            }
-            let position = self.locate(index, world);
-            let published = self.publish(index, tick, position, world);
-            self.note_oversized(index, published);
-            if self.entities.owned[index].despawned {
-                self.despawn(now, index);
-                continue;
-            }
-            match self.hand_over(now, index) {
-                Ok(true) => continue,
-                kept => self.note_oversized(index, kept.map(drop)),
-            }
-            let ghosted = self.tend_ghosts(now, index, tick, position, world);
-            self.note_oversized(index, ghosted);
-            index += 1;
+        if is_due {
+            self.with_state(index, world, |state, scene| state.run_tick(scene));
         }
     }
 
-    fn despawn(&mut self, now: Now, index: usize) {
-        if let Some(session) = self.entities.owned[index].session.take() {
-            self.end_session(now, *session);
-        }
-        self.publish_despawn(index);
-        self.entities.owned.swap_remove_index(index);
-    }
-
-    #[inline]
-    fn note_oversized(&self, index: usize, result: Result<(), nebula_wire::EncodeError>) {
-        if result.is_err() {
-            self.metrics.oversized.inc();
-            if self.metrics.oversized.get().is_power_of_two() {
-                let body = &self.entities.owned[index].body;
-                let prefab = self.game.prefabs[&body.prefab].name;
-                tracing::error!(
-                    entity = body.id,
-                    epoch = body.epoch,
-                    prefab,
-                    "an entity's state cannot be sent: apart from replicated Maps, its fields may take 64 KiB"
-                );
-            }
-        }
-    }
-
-    /// Runs game code with an entity's state. None if it panicked.
+    /// Runs game code with an entity's state, which wakes it. None if it panicked.
     #[inline]
     pub(super) fn with_state<T>(
         &mut self,
         index: usize,
-        tick: Tick,
         world: &World,
         run: impl FnOnce(&mut dyn AnyState, Scene<'_>) -> T,
     ) -> Option<T> {
-        let body = &mut self.entities.owned[index].body;
-        let (id, mut state) = (body.id, body.state.take().expect("game code is not reentered"));
-        let result = self.guarded(tick, world, id, |scene| run(state.as_mut(), scene));
-        self.entities.owned[index].body.state = Some(state);
+        let entity = &mut self.entities.owned[index];
+        entity.wake();
+        entity.touched = true;
+        let (id, tick) = (entity.body.id, entity.last_tick);
+        let mut state = entity.body.state.take().expect("game code is not reentered");
+        let result = self.guarded(tick, world, id, Some(index), |scene| run(state.as_mut(), scene));
+        let entity = &mut self.entities.owned[index];
+        entity.body.state = Some(state);
+        entity.consider_sleep();
         result
+    }
+
+    /// Runs an entity's handler for a call. Returns false if it has none, or the arguments cannot be read.
+    pub(super) fn run_handler(
+        &mut self,
+        index: usize,
+        method: (u8, u32),
+        args: &[u8],
+        occasion: Occasion<'_>,
+    ) -> bool {
+        let (game, prefab) = (self.game.clone(), self.entities.owned[index].body.prefab.id);
+        let found = game.handlers.of_entity(prefab, method, &occasion).zip(self.topology.world().cloned());
+        found.is_some_and(|(handle, world)| {
+            self.with_state(index, &world, |state, scene| handle(state, scene, args, occasion).is_ok())
+                != Some(false)
+        })
     }
 
     /// Runs game code that belongs to no entity. None if it panicked.
@@ -191,7 +210,7 @@ impl Worker {
         run: impl FnOnce(Scene<'_>) -> T,
     ) -> Option<T> {
         self.random = mix(self.random);
-        self.guarded(tick, world, self.random, run)
+        self.guarded(tick, world, self.random, None, run)
     }
 
     /// A panic costs the one call, which the panic hook has logged, and not the worker.
@@ -201,10 +220,12 @@ impl Worker {
         tick: Tick,
         world: &World,
         salt: u64,
+        running: Option<usize>,
         run: impl FnOnce(Scene<'_>) -> T,
     ) -> Option<T> {
+        let Self { entities, post, contents, game, .. } = self;
         let scene =
-            Scene { entities: &mut self.entities, world, game: &self.game, tick, random: mix(salt) ^ tick.0 };
+            Scene { entities, post, contents, world, game, tick, random: mix(salt) ^ tick.0, running };
         catch_unwind(AssertUnwindSafe(|| run(scene))).inspect_err(|_| self.metrics.game_panics.inc()).ok()
     }
 }

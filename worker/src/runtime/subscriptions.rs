@@ -65,6 +65,8 @@ impl Not for GatewaySet {
 pub(crate) struct Watchers {
     pub holding: GatewaySet,
     pub far: GatewaySet,
+    /// The last of its far tier's periods in which it was sent.
+    pub far_period: u64,
     /// The region and the version of the subscriptions for which `holding` is right.
     pub valid_for: Option<(u64, u64)>,
 }
@@ -150,10 +152,10 @@ impl Subscriptions {
 
     /// The gateways that should hold an entity that is in `region`.
     pub fn wanting(&self, entity: &Entity, region: u64) -> GatewaySet {
-        if entity.relevance.always {
+        if entity.body.prefab.relevance.always {
             return self.linked();
         }
-        let in_sight = entity.relevance.radius.map(|radius| {
+        let in_sight = entity.body.prefab.relevance.radius.map(|radius| {
             // From anywhere in the region, since this is not asked again until the entity leaves it.
             let (min, max) = Grid::STANDARD.bounds(region);
             let half = (max - min).with_y(0.0) / 2.0;
@@ -166,6 +168,11 @@ impl Subscriptions {
             [self.by_region.get(&region).copied(), self.by_entity.get(&entity.body.id).copied(), in_sight];
         let own = GatewaySet::of(entity.session.as_ref().and_then(|session| session.gateway_slot));
         sets.into_iter().flatten().fold(own, BitOr::bitor)
+    }
+
+    /// The gateways that asked for an entity by its id.
+    pub fn naming(&self, id: u64) -> GatewaySet {
+        self.by_entity.get(&id).copied().unwrap_or_default()
     }
 
     pub fn focused_near(&self, point: DVec3, radius: f64) -> GatewaySet {

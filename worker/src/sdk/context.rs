@@ -3,14 +3,16 @@
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
-use nebula_wire::Reader;
 use nebula_wire::glam::{DVec3, Quat, Vec3};
 use nebula_wire::mesh::View;
+use nebula_wire::{ContainerRef, Reader, TICK_SECONDS, Tick, method_hash};
 
-use super::{Call, EntityRef, OutgoingCall, Player, PlayerId, Prefab, Scene};
-use crate::runtime::Entity;
+use super::{Address, Call, EntityRef, OutgoingCall, Packed, Player, PlayerId, Prefab, Scene};
+use crate::runtime::{Entity, Mail, Rest};
+use crate::stage::{MAX_REWIND_TICKS, Reach, Strike, Vantage, frame_in_space};
 
-/// The running entity and, by dereference, the [`Scene`] around it. Poses are in world space.
+/// The running entity and, by dereference, the [`Scene`] around it. Poses are in its own space: the
+/// world's or, while it is aboard a carrier, the carrier's.
 pub struct Context<'a, P> {
     scene: Scene<'a>,
     index: usize,
@@ -18,13 +20,15 @@ pub struct Context<'a, P> {
 }
 
 impl<'a, P: Prefab> Context<'a, P> {
-    pub(crate) fn new(scene: Scene<'a>, index: usize) -> Self {
-        Self { scene, index, prefab: PhantomData }
+    #[inline]
+    pub(crate) fn new(scene: Scene<'a>) -> Self {
+        Self { index: scene.running.expect("an entity is running"), scene, prefab: PhantomData }
     }
 
     #[inline]
     pub fn me(&self) -> EntityRef<'_> {
-        EntityRef { body: &self.entity().body, world: self.scene.world }
+        let body = &self.entity().body;
+        EntityRef { body, pose: body.pose(), vantage: self.vantage(), space: self.space_id() }
     }
 
     /// The steering player's input for this tick. If it has not come, this is the one before; once the
@@ -39,38 +43,159 @@ impl<'a, P: Prefab> Context<'a, P> {
         self.entity().inputs.as_ref().filter(|inputs| inputs.is_fresh(self.scene.tick)).map(|_| self.input())
     }
 
+    /// The length of this tick, which is longer for an entity with an interval.
+    pub fn seconds(&self) -> f32 {
+        f32::from(self.entity().interval) * TICK_SECONDS
+    }
+
     /// Moves there. Clients glide to the new position.
     #[inline]
     pub fn set_position(&mut self, position: DVec3) {
-        self.entity_mut().body.transform.position = self.me().container().frame.to_local(position);
+        let frame = frame_in_space(self.entity().body.container, self.scene.world);
+        self.entity_mut().body.transform.position = frame.to_local(position);
     }
 
-    /// Moves there. Clients jump.
+    /// Moves there, and off any carrier if that is outside its hold. Clients jump.
     pub fn teleport(&mut self, position: DVec3) {
-        // Entering the container first keeps the precision of a far jump.
-        let (world, entity) = (self.scene.world, self.entity_mut());
-        entity.body.enter(world.container_at(position), world);
-        entity.teleported = true;
-        self.set_position(position);
+        let (world, vantage) = (self.scene.world, self.vantage());
+        let hold = self.entities.body(self.space_id()).and_then(|carrier| carrier.prefab.hold);
+        if hold.is_some_and(|hold| hold.depth_of(position) >= 0.0) {
+            self.set_position(position);
+        } else {
+            // Straight into the new container, which keeps the precision of a far jump.
+            let mut motion = self.entity().body.pose().in_space(world);
+            motion.frame = vantage.space(self.space_id()).frame.child(position, motion.frame.rotation);
+            let container = ContainerRef::Static(world.container_at(motion.frame.origin));
+            self.entity_mut().body.place(container, &motion, world);
+        }
+        self.entity_mut().teleported = true;
     }
 
     #[inline]
     pub fn set_rotation(&mut self, rotation: Quat) {
-        let frame = self.me().container().frame;
+        let frame = frame_in_space(self.entity().body.container, self.scene.world);
         self.entity_mut().body.transform.rotation =
             if frame.is_rotated() { frame.rotation.as_quat().inverse() * rotation } else { rotation };
     }
 
-    /// Tells clients, and the parts of the world ahead, how it is moving. It does not move the entity.
+    /// Tells clients, and the parts of the world ahead, how it is moving. Only a dynamic body is moved by it.
     #[inline]
     pub fn set_velocity(&mut self, velocity: Vec3) {
         self.entity_mut().body.transform.velocity = velocity;
     }
 
+    /// Adds to the velocity.
+    pub fn push(&mut self, change: Vec3) {
+        self.entity_mut().body.transform.velocity += change;
+    }
+
     /// In radians a second.
     pub fn set_angular_velocity(&mut self, spin: Vec3) {
-        self.entity_mut().body.transform.angular_velocity =
-            self.me().container().frame.rotation.as_quat().inverse() * spin;
+        let frame = frame_in_space(self.entity().body.container, self.scene.world);
+        self.entity_mut().body.transform.angular_velocity = frame.rotation.as_quat().inverse() * spin;
+    }
+
+    /// Runs the entity only on every `ticks`th tick. One that a player steers runs on all.
+    pub fn set_interval(&mut self, ticks: u8) {
+        let entity = self.entity_mut();
+        entity.interval = if entity.inputs.is_some() { 1 } else { ticks.max(1) };
+    }
+
+    /// Stops the entity, and runs it no more until a call, a hit or a timer wakes it. One that a player steers
+    /// stays awake.
+    pub fn sleep(&mut self) {
+        self.entity_mut().rest = Rest::Drowsy;
+    }
+
+    /// Entities with the same non-zero group that are once simulated together stay together.
+    pub fn set_group(&mut self, group: u32) {
+        let entity = self.entity_mut();
+        entity.reannounce |= std::mem::replace(&mut entity.body.group, group) != group;
+    }
+
+    /// Fires a ray through the world as it was at `view_tick`, at most 32 ticks ago. The first entity with a
+    /// shape in its way gets the call in its [`on_hit`](crate::Game::on_hit) handler, at any distance.
+    ///
+    /// Returns where the ray ends as far as is known here, for a tracer.
+    pub fn shoot(
+        &mut self,
+        origin: DVec3,
+        direction: DVec3,
+        range: f64,
+        view_tick: u32,
+        call: &impl Call,
+    ) -> DVec3 {
+        let Some(direction) = direction.try_normalize() else { return origin };
+        let newest = self.vantage().tick;
+        let tick = Tick::widen(view_tick, newest).clamp(Tick(self.tick.0 - MAX_REWIND_TICKS), newest);
+        origin + direction * self.strike(tick, origin, direction, range, call)
+    }
+
+    /// Gives the call to the [`on_hit`](crate::Game::on_hit) handler of every other entity whose shape is within
+    /// `radius` of a point, unless a wall is between them.
+    pub fn blast(&mut self, centre: DVec3, radius: f64, call: &impl Call) {
+        self.strike(self.vantage().tick, centre, DVec3::ZERO, radius, call);
+    }
+
+    fn strike(&mut self, tick: Tick, origin: DVec3, direction: DVec3, range: f64, call: &impl Call) -> f64 {
+        assert!(origin.is_finite() && range >= 0.0, "nothing can strike {range} m from {origin}");
+        let then = Vantage { tick, ..self.vantage() };
+        let space = then.space(self.space_id()).frame;
+        let reach = Reach::new(then, space.to_world_exact(origin), space.rotation * direction, range);
+        let mut strike = Strike::new(self.sender(), reach, Packed::new(call));
+        strike.search(then, 0);
+        let length = strike.length;
+        self.scene.post.push(Mail::Strike(strike));
+        length
+    }
+
+    /// As [`Scene::send`], and this entity's [`on_reply`](crate::Game::on_reply) handler is told the outcome,
+    /// exactly once.
+    ///
+    /// # Panics
+    /// If the calls and queries that it is waiting on take more than 16 KiB.
+    pub fn ask<C: Call>(&mut self, to: impl Into<Address>, call: &C) {
+        let (id, call) = self.await_call(call, false);
+        let (from, to) = (self.sender(), to.into());
+        self.scene.post.push(Mail::Letter { from, to, call, asked: Some(id) });
+    }
+
+    /// Puts a question to each process that simulates some of the space within `radius` of a point. See
+    /// [`Game::on_query`](crate::Game::on_query).
+    ///
+    /// # Panics
+    /// As [`Context::ask`].
+    pub fn query<C: Call>(&mut self, centre: DVec3, radius: f64, question: &C) {
+        let (id, call) = self.await_call(question, true);
+        let (centre, query) = (self.to_world(centre), Some((self.sender(), id)));
+        self.scene.post.push(Mail::Notice { centre, radius, sequenced: false, call, query });
+    }
+
+    fn await_call<C: Call>(&mut self, call: &C, is_query: bool) -> (u64, Packed) {
+        let (id, call) = (self.scene.post.next_id(), Packed::new(call));
+        let deadline = self.tick + (C::TIMEOUT_SECONDS / TICK_SECONDS).min(1e9) as u64;
+        let has_room =
+            self.entity_mut().errands.get_or_insert_default().wait_for(id, deadline, is_query, &call);
+        assert!(has_room, "{} is waiting on too many calls to make another {}", P::NAME, C::METHOD);
+        (id, call)
+    }
+
+    /// Makes something happen to this entity on a later tick, and tells its player now, so that the client
+    /// predicts it on the same tick. A tick has room for four events, and a fifth moves to the next.
+    ///
+    /// # Panics
+    /// If the entity's events take more than 768 bytes, as they are repeated to the player on every tick.
+    pub fn schedule<E: Call>(&mut self, ticks_ahead: u8, event: &E) {
+        let tick = self.tick + u64::from(ticks_ahead.max(1));
+        let has_room = self.entity_mut().errands.get_or_insert_default().schedule(tick, Packed::new(event));
+        assert!(has_room, "{} has too many events for another {}", P::NAME, E::METHOD);
+    }
+
+    /// The events of this type that were [scheduled](Context::schedule) for this tick.
+    pub fn events<E: Call>(&self) -> Vec<E> {
+        let Some(errands) = &self.entity().errands else { return Vec::new() };
+        let due = errands.events_at(self.tick, self.entity().interval, method_hash(E::METHOD));
+        due.filter_map(|payload| Reader::new(payload).get().ok()).collect()
     }
 
     pub fn set_scale(&mut self, scale: Vec3) {

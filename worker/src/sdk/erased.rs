@@ -5,14 +5,15 @@ use std::any::Any;
 use nebula_wire::{DecodeError, Reader, Writer};
 
 use super::state::{Field, FieldInfo, load_fields, save_fields};
-use super::{Context, Prefab, Scene};
+use super::{Context, EntityRef, Prefab, Scene};
 
 pub(crate) trait AnyState: Any + Send {
     fn fields(&self) -> &'static [FieldInfo];
     fn field_at(&mut self, index: usize) -> &mut dyn Field;
     fn save(&mut self, w: &mut Writer<'_>);
-    fn load(&mut self, bytes: &[u8]) -> Result<(), DecodeError>;
-    fn run_tick(&mut self, scene: Scene<'_>, index: usize);
+    fn load(&mut self, bytes: &[u8], foreign: &mut Vec<u8>) -> Result<(), DecodeError>;
+    fn run_tick(&mut self, scene: Scene<'_>);
+    fn admits_rider(&self, rider: EntityRef<'_>) -> bool;
     fn owner_state(&self, w: &mut Writer<'_>);
     fn accepts_input(&self, payload: &[u8]) -> bool;
 }
@@ -30,12 +31,16 @@ impl<P: Prefab> AnyState for P {
         save_fields(self, w);
     }
 
-    fn load(&mut self, bytes: &[u8]) -> Result<(), DecodeError> {
-        load_fields(self, bytes)
+    fn load(&mut self, bytes: &[u8], foreign: &mut Vec<u8>) -> Result<(), DecodeError> {
+        load_fields(self, bytes, foreign)
     }
 
-    fn run_tick(&mut self, scene: Scene<'_>, index: usize) {
-        self.tick(&mut Context::new(scene, index));
+    fn run_tick(&mut self, scene: Scene<'_>) {
+        self.tick(&mut Context::new(scene));
+    }
+
+    fn admits_rider(&self, rider: EntityRef<'_>) -> bool {
+        self.admits(rider)
     }
 
     fn owner_state(&self, w: &mut Writer<'_>) {

@@ -1,14 +1,19 @@
 //! A game's registrations.
 
 use std::any::{Any, TypeId, type_name};
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
 
-use nebula_wire::{DecodeError, Reader, method_hash};
-use nebula_world::Container;
+use nebula_world::{Container, Placed, Shape};
+use prometheus::core::Collector;
 
 use super::erased::AnyState;
+use super::handlers::Handlers;
 use super::state::Sharing;
-use super::{Call, Context, EntityId, Motion, Player, Prefab, Relevance, Scene, Spawn};
+use super::value::Type;
+use super::{EntityId, Hold, Motion, Player, Prefab, Relevance, Scene, Spawn, Value};
 
 /// A player who wants a pawn.
 #[derive(Clone, Copy, Debug)]
@@ -33,43 +38,93 @@ pub enum Admission {
     Refuse(String),
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct PrefabInfo {
     pub id: u16,
     pub type_id: TypeId,
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     pub relevance: Relevance,
     pub motion: Motion,
+    pub shape: &'static [Shape],
+    pub hold: Option<Hold>,
+    /// How far its shape and hold reach from its position.
+    pub reach: f32,
+    #[cfg(feature = "physics")]
+    pub material: Option<crate::Material>,
+    pub interval: u8,
+    pub sleeps_unseen_after: Option<f32>,
     /// Clients get some of its fields.
     pub shares_fields: bool,
+    pub input: fn() -> Type,
     pub make: fn() -> Box<dyn AnyState>,
 }
 
-type CallHandler = dyn Fn(&mut dyn AnyState, Scene<'_>, usize, &[u8]) -> Result<(), DecodeError> + Send;
-type JoinHook = dyn Fn(&mut Scene<'_>, &Player, &Container) -> EntityId + Send;
-type SeedHook = dyn Fn(&mut Scene<'_>, &Container) + Send;
+impl PrefabInfo {
+    pub fn of<P: Prefab>() -> Self {
+        let hold_reach = P::HOLD.map_or(0.0, |hold| hold.size.length() / 2.0);
+        Self {
+            id: P::ID,
+            type_id: TypeId::of::<P>(),
+            name: P::NAME.into(),
+            relevance: P::RELEVANCE,
+            // An error in a carrier's rotation moves everything aboard.
+            motion: P::HOLD.map_or(P::MOTION, |_| P::MOTION.precise_rotation().with_angular_velocity()),
+            shape: P::SHAPE,
+            hold: P::HOLD,
+            reach: P::SHAPE.iter().map(Shape::reach).fold(hold_reach, f32::max),
+            #[cfg(feature = "physics")]
+            material: P::MATERIAL,
+            interval: P::INTERVAL.max(1),
+            sleeps_unseen_after: P::SLEEPS_UNSEEN_AFTER,
+            shares_fields: P::FIELDS.iter().any(|field| field.sharing != Sharing::Workers),
+            input: P::Input::describe,
+            make: || Box::new(P::default()),
+        }
+    }
+}
+
+pub(crate) type Content = Box<dyn Any + Send>;
+pub(crate) type ContentLoader = dyn Fn(&str) -> anyhow::Result<Content> + Send + Sync;
+type PlaceHook = dyn Fn(&mut Scene<'_>, &Placed);
+type JoinHook = dyn Fn(&mut Scene<'_>, &Player, &Container) -> EntityId;
+type SeedHook = dyn Fn(&mut Scene<'_>, &Container);
 
 /// A game: its prefabs and hooks. Hooks are `Fn`, because state that is not in an entity would stay behind
 /// when its part of the world moves to another process.
 pub struct Game {
-    pub(crate) prefabs: BTreeMap<u16, PrefabInfo>,
-    /// By prefab, behaviour index and method hash.
-    pub(crate) calls: BTreeMap<(u16, u8, u32), Box<CallHandler>>,
+    pub(crate) prefabs: BTreeMap<u16, Rc<PrefabInfo>>,
+    pub(crate) placers: BTreeMap<&'static str, Box<PlaceHook>>,
+    pub(crate) handlers: Handlers,
+    pub(crate) load_content: Option<Arc<ContentLoader>>,
+    pub(crate) resources: Vec<Box<dyn Any>>,
+    pub(crate) metrics: Vec<Box<dyn Collector>>,
+    #[cfg(feature = "physics")]
+    pub(crate) gravity: crate::glam::Vec3,
+    #[cfg(feature = "physics")]
+    pub(crate) floor: Option<f64>,
     pub(crate) join: Box<JoinHook>,
     pub(crate) seed: Box<SeedHook>,
-    pub(crate) admit: Box<dyn Fn(&Arrival<'_>) -> Admission + Send>,
-    pub(crate) after_tick: Box<dyn Fn(&mut Scene<'_>) + Send>,
+    pub(crate) admit: Box<dyn Fn(&Arrival<'_>) -> Admission>,
+    pub(crate) after_tick: Box<dyn Fn(&mut Scene<'_>)>,
     pub(crate) max_players: usize,
 }
 
 impl Game {
     /// `join` makes a player's pawn, given the container that the player is to appear in.
     pub fn new<Pawn: Prefab>(
-        join: impl Fn(&mut Scene<'_>, &Player, &Container) -> Spawn<Pawn> + Send + 'static,
+        join: impl Fn(&mut Scene<'_>, &Player, &Container) -> Spawn<Pawn> + 'static,
     ) -> Self {
         let game = Self {
             prefabs: BTreeMap::new(),
-            calls: BTreeMap::new(),
+            placers: BTreeMap::new(),
+            handlers: Handlers::default(),
+            load_content: None,
+            resources: Vec::new(),
+            metrics: Vec::new(),
+            #[cfg(feature = "physics")]
+            gravity: crate::glam::Vec3::new(0.0, -9.81, 0.0),
+            #[cfg(feature = "physics")]
+            floor: None,
             join: Box::new(move |scene, player, container| {
                 let pawn = join(scene, player, container);
                 scene.spawn(pawn)
@@ -86,7 +141,7 @@ impl Game {
     }
 
     /// # Panics
-    /// If another prefab has the same id, or if a [`Shared`](crate::Shared) field would reach non-members.
+    /// If another prefab has the same id or name, or if a [`Shared`](crate::Shared) field would reach non-members.
     pub fn prefab<P: Prefab>(mut self) -> Self {
         let (name, mut sample) = (type_name::<P>(), P::default());
         for (index, field) in P::FIELDS.iter().enumerate() {
@@ -99,53 +154,73 @@ impl Game {
                 field.name
             );
         }
-        let info = PrefabInfo {
-            id: P::ID,
-            type_id: TypeId::of::<P>(),
-            name,
-            relevance: P::RELEVANCE,
-            motion: P::MOTION,
-            shares_fields: P::FIELDS.iter().any(|field| field.sharing != Sharing::Workers),
-            make: || Box::new(P::default()),
-        };
-        if let Some(other) = self.prefabs.insert(P::ID, info) {
+        if let Some(other) = self.prefabs.values().find(|other| other.id == P::ID || other.name == P::NAME) {
+            let clash = if other.id == P::ID { format!("id {}", P::ID) } else { "name".into() };
             assert!(
-                other.type_id == info.type_id,
-                "{} and {name} both have the prefab id {}",
-                other.name,
-                P::ID
+                other.type_id == TypeId::of::<P>(),
+                "{} and {name} have the same prefab {clash}",
+                other.name
             );
+            return self;
         }
+        self.prefabs.insert(P::ID, Rc::new(PrefabInfo::of::<P>()));
+        self.on_place(|_| P::default())
+    }
+
+    /// Makes the state of an entity that the world places with this prefab's name. Without this it is the default.
+    pub fn on_place<P: Prefab>(self, make: impl Fn(&Placed) -> P + 'static) -> Self {
+        let mut game = self.prefab::<P>();
+        let place = move |scene: &mut Scene<'_>, placed: &Placed| {
+            let spawn = Spawn::new(make(placed), placed.frame.origin).facing(placed.frame.rotation.as_quat());
+            scene.spawn(Spawn {
+                scene_id: placed.scene_id,
+                ..spawn.named(&placed.name).in_group(placed.group)
+            });
+        };
+        game.placers.insert(P::NAME, Box::new(place));
+        game
+    }
+
+    /// Loads what a container's `content` names. It runs off the tick, and the container is not played in until it
+    /// has returned. An error is logged, and tried again. [`Scene::content`] gives the result.
+    pub fn content<T: Any + Send>(
+        self,
+        load: impl Fn(&str) -> anyhow::Result<T> + Send + Sync + 'static,
+    ) -> Self {
+        Self { load_content: Some(Arc::new(move |name| Ok(Box::new(load(name)?)))), ..self }
+    }
+
+    /// Something fixed that game code finds by its type, with [`Scene::resource`]: rules, tables, metrics.
+    pub fn resource(mut self, resource: impl Any) -> Self {
+        self.resources.push(Box::new(resource));
         self
     }
 
-    /// Handles a call from the player whose pawn the entity is. Its arguments are untrusted.
-    pub fn on_call<P: Prefab, C: Call>(
-        mut self,
-        handle: impl Fn(&mut P, &mut Context<'_, P>, C) + Send + 'static,
-    ) -> Self {
-        let handler = move |state: &mut dyn AnyState, scene: Scene<'_>, index, args: &[u8]| {
-            let state = (state as &mut dyn Any).downcast_mut().expect("handlers are found by prefab");
-            handle(state, &mut Context::new(scene, index), Reader::new(args).get()?);
-            Ok(())
-        };
-        let taken = self.calls.insert((P::ID, C::BEHAVIOR, method_hash(C::METHOD)), Box::new(handler));
-        assert!(taken.is_none(), "{} has two handlers for {}", type_name::<P>(), C::METHOD);
-        self.prefab::<P>()
+    /// Exports a metric of the game's own beside the mesh's. Keep a clone in a [resource](Game::resource).
+    pub fn metric(mut self, metric: impl Collector + 'static) -> Self {
+        self.metrics.push(Box::new(metric));
+        self
+    }
+
+    /// Sets what dynamic bodies fall by, in every space, and the height of an endless floor in the world. The
+    /// defaults are Earth's gravity and no floor.
+    #[cfg(feature = "physics")]
+    pub fn physics(self, gravity: crate::glam::Vec3, floor: Option<f64>) -> Self {
+        Self { gravity, floor, ..self }
     }
 
     /// Puts the first entities in a container. It runs once for each, and again only after a stop of the whole mesh.
-    pub fn on_seed(self, seed: impl Fn(&mut Scene<'_>, &Container) + Send + 'static) -> Self {
+    pub fn on_seed(self, seed: impl Fn(&mut Scene<'_>, &Container) + 'static) -> Self {
         Self { seed: Box::new(seed), ..self }
     }
 
     /// Decides on each new player. By default a player is refused at capacity, and admitted otherwise.
-    pub fn on_arrival(self, admit: impl Fn(&Arrival<'_>) -> Admission + Send + 'static) -> Self {
+    pub fn on_arrival(self, admit: impl Fn(&Arrival<'_>) -> Admission + 'static) -> Self {
         Self { admit: Box::new(admit), ..self }
     }
 
     /// Runs in each process after its entities' ticks.
-    pub fn after_tick(self, hook: impl Fn(&mut Scene<'_>) + Send + 'static) -> Self {
+    pub fn after_tick(self, hook: impl Fn(&mut Scene<'_>) + 'static) -> Self {
         Self { after_tick: Box::new(hook), ..self }
     }
 

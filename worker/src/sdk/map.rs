@@ -7,6 +7,7 @@ use nebula_wire::{DecodeError, Reader, Wire, Writer};
 
 use super::Value;
 use super::state::Field;
+use super::value::Type;
 
 /// A sorted map. Read it as a `BTreeMap`. As a `replicated` field, it sends clients only the keys that changed.
 #[derive(Clone, Debug)]
@@ -131,6 +132,10 @@ impl<K: Value + Ord + Clone, V: Value> Field for Map<K, V> {
     fn load(&mut self, r: &mut Reader<'_>) -> Result<(), DecodeError> {
         *self = (0..u32::read(r)?).map(|_| Ok((r.get()?, r.get()?))).collect::<Result<_, _>>()?;
         Ok(())
+    }
+
+    fn describe(&self) -> Type {
+        Type::Map(K::describe().into(), V::describe().into())
     }
 
     fn as_map(&mut self) -> Option<&mut dyn MapField> {

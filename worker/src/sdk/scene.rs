@@ -2,33 +2,28 @@
 
 use std::any::{Any, TypeId, type_name};
 
-use nebula_wire::glam::{DVec3, Quat, Vec3};
-use nebula_wire::{DecodeError, Reader, Tick, Transform, Wire, Writer, mix};
-use nebula_world::{Container, World};
+use nebula_wire::glam::DVec3;
+use nebula_wire::{ContainerRef, Tick, mix};
+use nebula_world::{Container, Frame, Solid, World};
 
-use super::{Game, PlayerId, Prefab, Spawn};
-use crate::runtime::{Body, Entities, Entity};
-
-/// An entity's name for its whole life, on servers and clients alike.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct EntityId(pub u64);
-
-impl Wire<'_> for EntityId {
-    fn read(r: &mut Reader<'_>) -> Result<Self, DecodeError> {
-        r.get().map(Self)
-    }
-    fn write(&self, w: &mut Writer<'_>) {
-        w.put(&self.0);
-    }
-}
+use super::{Address, Call, EntityId, EntityRef, Game, Packed, Prefab, Spawn};
+use crate::runtime::{Contents, Entity, Mail, Post};
+use crate::stage::{Body, Entities, Kinematics, Vantage, Whereabouts, space_of};
 
 /// The world around the running code. Every entity within about 4 m is in it, and usually many more.
+///
+/// Points are in the running entity's space: the world's or, while it is aboard a carrier, the carrier's own.
+/// In a hook they are in the world's.
 pub struct Scene<'a> {
     pub(crate) entities: &'a mut Entities,
+    pub(crate) post: &'a mut Post,
+    pub(crate) contents: &'a Contents,
     pub(crate) world: &'a World,
     pub(crate) game: &'a Game,
     pub(crate) tick: Tick,
     pub(crate) random: u64,
+    /// The running entity's place in the table.
+    pub(crate) running: Option<usize>,
 }
 
 impl<'a> Scene<'a> {
@@ -40,9 +35,18 @@ impl<'a> Scene<'a> {
         self.world.containers()
     }
 
-    /// The container that a point of the world belongs to.
+    /// The container of the world that a point belongs to.
     pub fn container_at(&self, point: DVec3) -> &'a Container {
-        &self.containers()[usize::from(self.world.container_at(point))]
+        &self.containers()[usize::from(self.world.container_at(self.to_world(point)))]
+    }
+
+    /// Where the running entity's space lies in the world.
+    pub fn space(&self) -> Frame {
+        self.vantage().space(self.space_id()).frame
+    }
+
+    pub fn is_aboard(&self) -> bool {
+        self.space_id() != 0
     }
 
     /// From 0 up to 1. In an entity's tick it depends only on the entity and the tick, so it replays.
@@ -52,17 +56,35 @@ impl<'a> Scene<'a> {
     }
 
     pub fn get(&self, id: EntityId) -> Option<EntityRef<'_>> {
-        let owned =
-            self.entities.owned.get(&id.0).filter(|entity| !entity.despawned).map(|entity| &entity.body);
-        let body = owned.or_else(|| self.entities.ghosts.get(&id.0).map(|ghost| &ghost.body))?;
-        Some(EntityRef { body, world: self.world })
+        self.look(self.entities.living(id.0)?)
     }
 
     pub fn entities(&self) -> impl Iterator<Item = EntityRef<'_>> {
-        let owned =
-            self.entities.owned.values().filter(|entity| !entity.despawned).map(|entity| &entity.body);
-        let ghosts = self.entities.ghosts.values().map(|ghost| &ghost.body);
-        owned.chain(ghosts).map(|body| EntityRef { body, world: self.world })
+        self.entities.bodies().filter_map(|body| self.look(body))
+    }
+
+    /// The entities of this space whose position or shape may be within `radius` of a point, by rising id.
+    pub fn near(&self, point: DVec3, radius: f64) -> impl Iterator<Item = EntityRef<'_>> {
+        self.search(point, radius, false)
+    }
+
+    /// As [`Scene::near`], for those with a shape. Crowds without one do not slow it.
+    pub fn solid_near(&self, point: DVec3, radius: f64) -> impl Iterator<Item = EntityRef<'_>> {
+        self.search(point, radius, true)
+    }
+
+    fn search(&self, point: DVec3, radius: f64, only_solids: bool) -> impl Iterator<Item = EntityRef<'_>> {
+        let space = self.space_id();
+        let candidates = self.entities.around(space, point, radius, only_solids).into_iter();
+        candidates.filter_map(|id| self.get(EntityId(id))).filter(move |other| {
+            space_of(other.pose.container) == space
+                && other.position().distance(point) <= radius + f64::from(other.body.prefab.reach)
+        })
+    }
+
+    /// The entities that this process ticks. Over all processes, each entity is a resident of one.
+    pub fn residents(&self) -> impl Iterator<Item = EntityRef<'_>> {
+        self.entities.owned.values().filter(|entity| !entity.despawned).filter_map(|it| self.look(&it.body))
     }
 
     /// How many entities this process ticks.
@@ -70,79 +92,108 @@ impl<'a> Scene<'a> {
         self.entities.owned.len()
     }
 
+    /// Visits the fixed things that may be within `radius` of a point: the level's geometry or, aboard a
+    /// carrier, its shape.
+    pub fn solids(&self, point: DVec3, radius: f64, mut visit: impl FnMut(&Solid)) {
+        match self.entities.body(self.space_id()) {
+            Some(carrier) => {
+                carrier.prefab.shape.iter().for_each(|shape| visit(&shape.placed(&Frame::IDENTITY)))
+            }
+            None => self.world.solids(point - radius, point + radius, |_, solid| visit(solid)),
+        }
+    }
+
+    /// # Panics
+    /// If the game has no [resource](Game::resource) of that type.
+    pub fn resource<T: Any>(&self) -> &'a T {
+        let found = self.game.resources.iter().find_map(|resource| resource.downcast_ref());
+        found.unwrap_or_else(|| panic!("add .resource(..) to the Game, with a {}", type_name::<T>()))
+    }
+
+    /// What the game's [loader](Game::content) made of a container's content. It is there for the container
+    /// that an entity is in and, moments later, for those next to it.
+    pub fn content<T: Any>(&self, container: &Container) -> Option<&'a T> {
+        self.contents.get(container.content.as_ref()?)?.downcast_ref()
+    }
+
     /// The entity first ticks on the next tick.
     ///
     /// # Panics
-    /// If the prefab is not registered or the position is not finite; or if no ids are left, which takes
-    /// 131,072 spawns in one process while the control plane is away.
+    /// If the prefab is not registered, the position is not finite or the carrier has no hold; or if no ids are
+    /// left, which takes 131,072 spawns in one process while the control plane is away.
     pub fn spawn<P: Prefab>(&mut self, spawn: Spawn<P>) -> EntityId {
-        let name = type_name::<P>();
+        let name = P::NAME;
         let prefab = self.game.prefabs.get(&P::ID).filter(|prefab| prefab.type_id == TypeId::of::<P>());
         let prefab =
             prefab.unwrap_or_else(|| panic!("{name} is not registered: add .prefab::<{name}>() to the Game"));
         assert!(spawn.position.is_finite(), "a {name} cannot spawn at {}", spawn.position);
-        let id = self.entities.ids.next().expect("no entity ids are left until the control plane is back");
-        let container = self.world.container_at(spawn.position);
-        let frame = &self.containers()[usize::from(container)].frame;
-        let transform = Transform {
-            position: frame.to_local(spawn.position),
-            rotation: frame.rotation.as_quat().inverse() * spawn.rotation,
-            velocity: spawn.velocity,
-            ..Transform::default()
+        let space = spawn.carrier.map_or(self.space_id(), |carrier| carrier.0);
+        let container = match space {
+            0 => ContainerRef::Static(self.world.container_at(spawn.position)),
+            _ => {
+                let has_room = self.vantage().has_room_for(space, prefab);
+                assert!(has_room, "a {name} cannot spawn aboard {space}, which has no hold for it");
+                ContainerRef::Carried(space)
+            }
         };
-        let state = Some(Box::new(spawn.state) as _);
-        let body = Body { id, epoch: 1, prefab: P::ID, container, transform, owner: 0, driver: 0, state };
-        self.entities.owned.insert(id, Entity::new(body, prefab, self.tick));
+        let id = self.entities.ids.next().expect("no entity ids are left until the control plane is back");
+        let frame = Frame { origin: spawn.position, rotation: spawn.rotation.as_dquat().normalize() };
+        let motion = Kinematics { frame, velocity: spawn.velocity, ..Kinematics::STILL };
+        let mut body = Body::new(id, prefab.clone(), Box::new(spawn.state));
+        body.place(container, &motion, self.world);
+        (body.name, body.group, body.scene_id) = (spawn.name, spawn.group, spawn.scene_id);
+        self.entities.insert(Entity::new(body, self.tick), self.world);
         EntityId(id)
     }
-}
 
-/// An entity that can be looked at. Only its own tick and calls can change it.
-#[derive(Clone, Copy)]
-pub struct EntityRef<'a> {
-    pub(crate) body: &'a Body,
-    pub(crate) world: &'a World,
-}
-
-impl<'a> EntityRef<'a> {
-    pub fn id(&self) -> EntityId {
-        EntityId(self.body.id)
+    /// Calls another entity's [`on_message`](Game::on_message) handler, once, wherever it is. The call runs after
+    /// this code has returned: in the same tick if the entity is close by, and otherwise a moment later.
+    pub fn send(&mut self, to: impl Into<Address>, call: &impl Call) {
+        let (from, to) = (self.sender(), to.into());
+        self.post.push(Mail::Letter { from, to, call: Packed::new(call), asked: None });
     }
 
-    pub fn is<P: Prefab>(&self) -> bool {
-        self.body.prefab == P::ID
+    /// Runs the game's [`on_notice`](Game::on_notice) handler once in each process that simulates some of the
+    /// space within `radius` of a point.
+    pub fn notify<C: Call>(&mut self, centre: DVec3, radius: f64, call: &C) {
+        let (centre, call) = (self.to_world(centre), Packed::new(call));
+        self.post.push(Mail::Notice {
+            centre,
+            radius,
+            sequenced: call.is_sequenced::<C>(),
+            call,
+            query: None,
+        });
     }
 
-    /// None for another prefab, and for the entity whose tick is running.
-    pub fn state<P: Prefab>(&self) -> Option<&'a P> {
-        (self.body.state.as_deref()? as &dyn Any).downcast_ref()
-    }
-
-    pub fn container(&self) -> &'a Container {
-        &self.world.containers()[usize::from(self.body.container)]
-    }
-
-    /// In world space.
     #[inline]
-    pub fn position(&self) -> DVec3 {
-        self.body.position(self.world)
+    pub(crate) fn space_id(&self) -> u64 {
+        self.running.map_or(0, |index| space_of(self.entities.owned[index].body.container))
     }
 
-    /// In world space.
-    pub fn rotation(&self) -> Quat {
-        self.container().frame.rotation.as_quat() * self.body.transform.rotation
+    #[inline]
+    pub(crate) fn vantage(&self) -> Vantage<'_> {
+        Vantage { entities: self.entities, world: self.world, tick: Tick(self.tick.0 - 1) }
     }
 
-    pub fn velocity(&self) -> Vec3 {
-        self.body.transform.velocity
+    #[inline]
+    pub(crate) fn to_world(&self, point: DVec3) -> DVec3 {
+        if self.is_aboard() { self.space().to_world_exact(point) } else { point }
     }
 
-    /// The player whose pawn it is.
-    pub fn owner(&self) -> Option<PlayerId> {
-        (self.body.owner != 0).then_some(PlayerId(self.body.owner))
+    pub(crate) fn sender(&self) -> Whereabouts {
+        let body = self.running.map(|index| &self.entities.owned[index].body);
+        body.map_or_else(Whereabouts::default, |body| Whereabouts {
+            net_id: body.id,
+            epoch: body.epoch,
+            worker: 0,
+        })
     }
 
-    pub fn driver(&self) -> Option<PlayerId> {
-        (self.body.driver != 0).then_some(PlayerId(self.body.driver))
+    fn look<'s>(&'s self, body: &'s Body) -> Option<EntityRef<'s>> {
+        let vantage = self.vantage();
+        // Only the running entity lacks its state.
+        let pose = if body.state.is_none() { body.pose() } else { body.history.nearest(vantage.tick) };
+        vantage.knows(pose.container).then_some(EntityRef { body, pose, vantage, space: self.space_id() })
     }
 }

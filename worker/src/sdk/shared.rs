@@ -5,6 +5,7 @@ use std::ops::{Deref, DerefMut};
 use nebula_wire::{AudienceSet, DecodeError, Reader, Writer};
 
 use super::state::Field;
+use super::value::Type;
 use super::{PlayerId, Value};
 
 /// As a `synced` field, a value that only its members are sent.
@@ -57,6 +58,10 @@ impl<T: Value> Field for Shared<T> {
     fn load(&mut self, r: &mut Reader<'_>) -> Result<(), DecodeError> {
         *self = Self { value: r.get()?, members: r.get()? };
         Ok(())
+    }
+
+    fn describe(&self) -> Type {
+        Type::Shared(T::describe().into())
     }
 
     fn publish(&self, w: &mut Writer<'_>) {

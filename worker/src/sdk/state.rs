@@ -1,14 +1,10 @@
 //! An entity's fields, and who gets each.
 
-use nebula_wire::{Blob32, DecodeError, Reader, Wire, Writer};
+use nebula_wire::{Blob32, DecodeError, Reader, Tick, Writer};
 
-use super::PlayerId;
 use super::map::MapField;
-
-/// Something that can be a field, an input or a call: a number, `bool`, `String`, vector or quaternion, a
-/// `Vec` or `Option` of one, or a type with `#[derive(Value)]`.
-pub trait Value: for<'a> Wire<'a> + Send + 'static {}
-impl<T: for<'a> Wire<'a> + Send + 'static> Value for T {}
+use super::value::Type;
+use super::{PlayerId, Value};
 
 /// An entity's state. Derive it: every field then follows the entity wherever it is simulated.
 ///
@@ -22,6 +18,8 @@ impl<T: for<'a> Wire<'a> + Send + 'static> Value for T {}
 /// Sync state takes two options. `sequenced` sends changes unreliably, and the value again every 30 ticks.
 /// `behavior = N` sets its index on the wire, which is otherwise its position among the synced fields.
 pub trait State: Default + Send + 'static {
+    #[doc(hidden)]
+    const TYPE_NAME: &'static str;
     #[doc(hidden)]
     const FIELDS: &'static [FieldInfo];
     #[doc(hidden)]
@@ -49,12 +47,19 @@ impl FieldInfo {
 
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a field of an entity's state",
-    note = "add #[derive(Value)] to it; for a keyed collection use nebula_worker::Map"
+    note = "add #[derive(Value)] to it; for a keyed collection use nebula::Map"
 )]
 pub trait Field {
     /// Writes all that another worker needs.
     fn save(&self, w: &mut Writer<'_>);
     fn load(&mut self, r: &mut Reader<'_>) -> Result<(), DecodeError>;
+
+    fn describe(&self) -> Type;
+
+    /// When it wants a sleeping entity woken.
+    fn due(&self) -> Option<Tick> {
+        None
+    }
 
     /// Writes what a client gets.
     fn publish(&self, w: &mut Writer<'_>) {
@@ -81,6 +86,10 @@ impl<T: Value> Field for T {
         *self = r.get()?;
         Ok(())
     }
+
+    fn describe(&self) -> Type {
+        T::describe()
+    }
 }
 
 /// Writes the fields by name, so that a build with other fields can read them. Replicated maps are left out:
@@ -94,14 +103,20 @@ pub(crate) fn save_fields<S: State>(state: &mut S, w: &mut Writer<'_>) {
     }
 }
 
-/// Fields that `bytes` lacks keep their value, and those that `S` lacks are skipped.
-pub(crate) fn load_fields<S: State>(state: &mut S, bytes: &[u8]) -> Result<(), DecodeError> {
-    let mut r = Reader::new(bytes);
-    while let Some(name) = r.trailing::<&[u8]>()? {
-        let Blob32(value) = r.get()?;
-        if let Some(index) = S::FIELDS.iter().position(|info| info.name.as_bytes() == name) {
-            state.field(index).load(&mut Reader::new(value))?;
+/// Fields that `bytes` lacks keep their value. Those that `S` lacks are added to `foreign`, as they came. A field
+/// that cannot be read is an error, which does not stop the others.
+pub(crate) fn load_fields<S: State>(
+    state: &mut S,
+    bytes: &[u8],
+    foreign: &mut Vec<u8>,
+) -> Result<(), DecodeError> {
+    let (mut r, mut result) = (Reader::new(bytes), Ok(()));
+    while let entry @ [_, ..] = r.remaining() {
+        let (name, Blob32(value)): (&[u8], _) = (r.get()?, r.get()?);
+        match S::FIELDS.iter().position(|info| info.name.as_bytes() == name) {
+            Some(index) => result = result.and(state.field(index).load(&mut Reader::new(value))),
+            None => foreign.extend(&entry[..entry.len() - r.remaining().len()]),
         }
     }
-    Ok(())
+    result
 }

@@ -1,0 +1,191 @@
+//! Sending ghosts: read-only copies of an entity, for the workers that it is near or heading for.
+
+use nebula_peers::Peer;
+use nebula_transport::Delivery;
+use nebula_wire::glam::DVec3;
+use nebula_wire::{ContainerRef, EncodeError, EntityDespawn, EntitySync, Message, Now, Tick};
+use nebula_world::World;
+use smallvec::SmallVec;
+
+use super::{Worker, fields};
+use crate::stage::{Vantage, space_of};
+
+/// How near another worker's container an entity's shape comes before it is ghosted there, and how far it must
+/// go again.
+const ENTER_METRES: f64 = 4.0;
+const EXIT_METRES: f64 = 5.0;
+const MIN_APPROACH_MS: u32 = 500;
+const LINGER_TICKS: u64 = 120;
+/// The band is wide enough that looking around on every tick would be wasted.
+const SURVEY_TICKS: u64 = 4;
+
+type Workers = SmallVec<[u16; 4]>;
+
+/// An entity is ghosted wherever its velocity would take it in this time: the longest that any seam asks for.
+pub(super) fn approach_seconds(world: &World) -> f64 {
+    let seams = world.containers().iter().filter_map(|container| container.seam);
+    f64::from(seams.map(|seam| seam.approach_ms).fold(MIN_APPROACH_MS, u32::max)) / 1000.0
+}
+
+/// An owned entity's place in the ghost band.
+#[derive(Default)]
+pub(crate) struct Band {
+    /// Within `clearance` of `anchor`, every point belongs to the entity's container.
+    anchor: DVec3,
+    clearance: f64,
+    next_survey: Tick,
+    /// The workers that have a ghost, and when they stop needing it.
+    holders: SmallVec<[(u16, Tick); 2]>,
+    sent_fields: Vec<u8>,
+}
+
+impl Band {
+    /// How far an entity at `position` is from another container, at least.
+    #[inline]
+    pub fn room(&self, position: DVec3) -> f64 {
+        self.clearance - self.anchor.distance(position)
+    }
+
+    pub fn measure(&mut self, position: DVec3, clearance: f64) {
+        (self.anchor, self.clearance) = (position, clearance);
+    }
+
+    /// The entity's surroundings have changed, so nothing measured holds.
+    pub fn unsettle(&mut self) {
+        (self.clearance, self.next_survey) = (0.0, Tick(0));
+    }
+
+    #[inline]
+    pub fn workers(&self) -> impl Iterator<Item = u16> {
+        self.holders.iter().map(|(worker, _)| *worker)
+    }
+
+    #[inline]
+    pub fn peers(&self) -> impl Iterator<Item = Peer> {
+        self.workers().map(Peer::Worker)
+    }
+
+    pub fn remove(&mut self, worker: u16) {
+        self.holders.retain(|(holder, _)| *holder != worker);
+    }
+}
+
+impl Worker {
+    /// Keeps an owned entity's ghosts current, and makes and ends them. `position` is in the world.
+    #[inline]
+    pub(super) fn tend_ghosts(&mut self, now: Now, index: usize, tick: Tick, position: DVec3, world: &World) {
+        let mut result = self.update_ghosts(index, tick);
+        let band = &mut self.entities.owned[index].band;
+        if tick >= band.next_survey {
+            band.next_survey = tick + SURVEY_TICKS;
+            let mut wanted = self.survey(index, tick, position, world);
+            wanted.retain(|worker| *worker != self.links.me.index);
+            if !(wanted.is_empty() && self.entities.owned[index].band.holders.is_empty()) {
+                result = result.and(self.set_ghosts(now, index, tick, &wanted));
+            }
+        }
+        self.note_oversized(index, result);
+    }
+
+    #[inline]
+    fn update_ghosts(&mut self, index: usize, tick: Tick) -> Result<(), EncodeError> {
+        let entity = &mut self.entities.owned[index];
+        let reannounce = std::mem::take(&mut entity.reannounce);
+        if entity.band.holders.is_empty() {
+            return Ok(());
+        }
+        if reannounce {
+            let holders: SmallVec<[Peer; 2]> = entity.band.peers().collect();
+            let spawn = Message::GhostSpawn(self.snapshots.for_workers(entity, self.links.me.index)?);
+            self.links.send_to_all(holders, Delivery::Reliable, &spawn);
+        }
+        let (body, band) = (&mut entity.body, &mut entity.band);
+        if fields::update(&mut band.sent_fields, self.snapshots.fields(body)?) {
+            let sync = EntitySync {
+                net_id: body.id,
+                epoch: body.epoch,
+                tick: tick.wire(),
+                container: body.container,
+                reliable: true,
+                chunks: &band.sent_fields,
+                audience_generation: 0,
+            };
+            self.links.send_to_all(band.peers(), Delivery::Reliable, &Message::GhostSyncState(sync));
+        }
+        Ok(())
+    }
+
+    /// The workers that should have a ghost: by distance, by extent and by projected path.
+    fn survey(&mut self, index: usize, tick: Tick, mut position: DVec3, world: &World) -> Workers {
+        let entity = &self.entities.owned[index];
+        let (body, mut wanted) = (&entity.body, Workers::new());
+        let margin = if entity.band.holders.is_empty() { ENTER_METRES } else { EXIT_METRES };
+        let (reach, mut velocity) = (margin + f64::from(body.prefab.reach), body.transform.velocity);
+        let carrier = space_of(body.container);
+        if carrier != 0 {
+            let motion = Vantage { entities: &self.entities, world, tick }.in_world(&body.pose());
+            (position, velocity) = (motion.frame.origin, motion.velocity);
+            wanted.extend(self.entities.ghosts.get(&carrier).map(|ghost| ghost.worker));
+        }
+        let near_holds =
+            self.holds.leased.iter().filter(|(_, at, size)| at.distance(position) <= size + reach);
+        wanted.extend(near_holds.map(|(worker, ..)| *worker));
+        if !self.config.safeguards.prewarm {
+            return wanted;
+        }
+        if let Some(carrier) = self.entities.owned.get(&carrier) {
+            wanted.extend(carrier.band.workers());
+            return wanted;
+        }
+
+        let mut add = |container| {
+            let holder = self.topology.holder(container);
+            wanted.extend(holder.worker.into_iter().chain(holder.incoming));
+        };
+        let own = if let ContainerRef::Static(container) = body.container { Some(container) } else { None };
+        own.into_iter().for_each(&mut add);
+        let ahead = velocity.as_dvec3() * self.approach_seconds;
+        if entity.band.room(position) <= reach + ahead.length() {
+            let (low, high) = (position.min(position + ahead), position.max(position + ahead));
+            world.overlapping(low - reach, high + reach, &mut add);
+            // Outside every box, the nearest one decides.
+            [position, position + ahead].into_iter().for_each(|point| add(world.container_at(point)));
+            own.into_iter().for_each(|own| {
+                self.entities.owned[index].band.measure(position, world.clearance(own, position));
+            });
+        }
+        wanted
+    }
+
+    fn set_ghosts(&mut self, now: Now, index: usize, tick: Tick, wanted: &[u16]) -> Result<(), EncodeError> {
+        let entity = &mut self.entities.owned[index];
+        let mut changed = false;
+        for &worker in wanted {
+            let is_up = self.links.want(now, worker, &self.topology);
+            if let Some((_, until)) = entity.band.holders.iter_mut().find(|(holder, _)| *holder == worker) {
+                *until = tick + LINGER_TICKS;
+            } else if is_up && self.budget.ghosts.spend() {
+                let spawn = self.snapshots.for_workers(entity, self.links.me.index)?;
+                self.links.send(Peer::Worker(worker), &Message::GhostSpawn(spawn));
+                self.snapshots.fields(&mut entity.body)?.clone_into(&mut entity.band.sent_fields);
+                entity.band.holders.push((worker, tick + LINGER_TICKS));
+                changed = true;
+            } else {
+                entity.band.next_survey = tick;
+            }
+        }
+        let despawn =
+            EntityDespawn { net_id: entity.body.id, epoch: entity.body.epoch, ..EntityDespawn::default() };
+        entity.band.holders.retain(|(worker, until)| {
+            if tick >= *until {
+                self.links.send(Peer::Worker(*worker), &Message::GhostDespawn(despawn.clone()));
+                changed = true;
+            }
+            tick < *until
+        });
+        if changed {
+            self.publish_input_copies(index);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,207 @@
+//! The end of a tick: publishing each entity, and removing those that ended or left.
+
+use nebula_wire::glam::DVec3;
+use nebula_wire::{ContainerRef, EncodeError, Now, Priority, Tick};
+use nebula_world::World;
+
+use super::Worker;
+use super::departures::Leaving;
+use crate::stage::Vantage;
+
+/// How far into another container an entity goes before it belongs there.
+pub(super) const HYSTERESIS_METRES: f64 = 0.35;
+/// An entity that has not run is still looked at this often.
+const IDLE_TICKS: u64 = 14;
+
+/// What has to wait until every entity outside a carrier has been seen to. The lists are kept for their memory.
+#[derive(Default)]
+pub(crate) struct Loose {
+    riders: Vec<Rider>,
+    /// Cohesion group and net id.
+    grouped: Vec<(u32, u64)>,
+    ended: Vec<u64>,
+    leaving: Vec<(u64, Leaving)>,
+}
+
+/// Sorts in the order in which a carrier's contents are announced and handed over.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rider {
+    depth: usize,
+    urgency: u8,
+    id: u64,
+}
+
+impl Worker {
+    pub(super) fn conclude(&mut self, now: Now, tick: Tick, world: &World) {
+        let version = self.subscriptions.version();
+        let is_stirred = self.calm_at.replace(version) != Some(version) || self.leases.has_duties();
+        let mut loose = std::mem::take(&mut self.loose);
+        self.tend_holds(tick, world);
+
+        for index in 0..self.entities.owned.len() {
+            let entity = &self.entities.owned[index];
+            let (id, group) = (entity.body.id, entity.body.group);
+            // Its pose is from a later tick, and is published then.
+            if entity.last_tick > tick {
+                continue;
+            }
+            if let ContainerRef::Carried(_) = entity.body.container {
+                loose.riders.push(self.as_rider(index, tick, world));
+                continue;
+            }
+            let has_news = entity.touched || entity.reannounce || entity.despawned;
+            if !(has_news || is_stirred || group != 0 || tick.0.wrapping_add(id).is_multiple_of(IDLE_TICKS)) {
+                continue;
+            }
+            let position = self.locate(index, world);
+            if !self.publish_or_end(index, tick, position, world, &mut loose) {
+                continue;
+            }
+            if group != 0 {
+                loose.grouped.push((group, id));
+            } else if let Some(leaving) = self.destination(now, index, position) {
+                loose.leaving.push((id, leaving));
+                continue;
+            }
+            self.tend_ghosts(now, index, tick, position, world);
+        }
+
+        loose.riders.sort_unstable();
+        for rider in 0..loose.riders.len() {
+            let index = self.entities.owned.get_index_of(&loose.riders[rider].id).expect("none has gone yet");
+            self.settle(index, world);
+            let vantage = Vantage { entities: &self.entities, world, tick };
+            let outermost = vantage.carriers(self.entities.owned[index].body.container).last();
+            let position = outermost.map_or(DVec3::ZERO, |(_, pose)| pose.position_in_space(world));
+            if self.publish_or_end(index, tick, position, world, &mut loose) {
+                self.tend_ghosts(now, index, tick, position, world);
+            }
+        }
+
+        loose.ended.drain(..).for_each(|id| self.despawn(now, id, world));
+        self.gather_groups(now, &mut loose.grouped, &mut loose.leaving, world);
+        loose.leaving.drain(..).for_each(|(id, leaving)| self.hand_over(now, id, leaving, world));
+        for rider in loose.riders.drain(..) {
+            if let Some(leaving) = self.rider_destination(now, rider.id) {
+                self.hand_over(now, rider.id, leaving, world);
+            }
+        }
+        self.loose = loose;
+        if self.budget.announcements.is_spent() || self.budget.ghosts.is_spent() {
+            self.stir();
+        }
+    }
+
+    /// Has the next tick look at every entity, idle or not.
+    pub(super) fn stir(&mut self) {
+        self.calm_at = None;
+    }
+
+    fn as_rider(&self, index: usize, tick: Tick, world: &World) -> Rider {
+        let entity = &self.entities.owned[index];
+        let urgency = match entity.body.prefab.relevance.priority {
+            _ if entity.inputs.is_some() || entity.body.prefab.hold.is_some() => 0,
+            Priority::High => 1,
+            Priority::Normal => 2,
+            Priority::Low => 3,
+            Priority::Background => 4,
+        };
+        let depth = Vantage { entities: &self.entities, world, tick }.carriers(entity.body.container).count();
+        Rider { depth, urgency, id: entity.body.id }
+    }
+
+    /// Returns whether the entity lives on.
+    #[inline]
+    fn publish_or_end(
+        &mut self,
+        index: usize,
+        tick: Tick,
+        position: DVec3,
+        world: &World,
+        loose: &mut Loose,
+    ) -> bool {
+        let published = self.publish(index, tick, position, world);
+        self.note_oversized(index, published);
+        let entity = &mut self.entities.owned[index];
+        entity.touched = false;
+        if entity.despawned {
+            loose.ended.push(entity.body.id);
+        }
+        !entity.despawned
+    }
+
+    /// Undoes a pose that is not finite, and makes the pose the one that others see.
+    #[inline]
+    pub(super) fn settle(&mut self, index: usize, world: &World) {
+        self.undo_bad_pose(index);
+        self.entities.settle(index, world);
+    }
+
+    #[inline]
+    pub(super) fn undo_bad_pose(&mut self, index: usize) {
+        let entity = &mut self.entities.owned[index];
+        if !entity.has_sound_pose() {
+            let body = &mut entity.body;
+            let (new, old) = (&mut body.transform, body.history.newest());
+            (body.container, new.position, new.rotation) = (old.container, old.position, old.rotation);
+            (new.velocity, new.angular_velocity) = (old.velocity, old.spin);
+            self.metrics.bad_pose.inc();
+        }
+    }
+
+    /// Moves an entity into the static container that it is now in, and returns its position in the world.
+    #[inline]
+    fn locate(&mut self, index: usize, world: &World) -> DVec3 {
+        self.undo_bad_pose(index);
+        let entity = &mut self.entities.owned[index];
+        let (body, band) = (&mut entity.body, &mut entity.band);
+        let position = body.pose().position_in_space(world);
+        entity.stay.note_change_of_velocity(body.transform.velocity - body.history.newest().velocity);
+        if entity.teleported {
+            band.unsettle();
+        }
+        if band.room(position) <= 0.0
+            && let ContainerRef::Static(mut current) = body.container
+        {
+            let entered = world.container_at(position);
+            let distance = |container: u16| world.containers()[usize::from(container)].distance(position);
+            let (old, new) = (distance(current), distance(entered));
+            let depth = if old > 0.0 { old - new.max(0.0) } else { -new };
+            if entered != current && depth >= HYSTERESIS_METRES {
+                self.load.count_crossing(current, entered);
+                body.place(ContainerRef::Static(entered), &body.pose().in_space(world), world);
+                band.unsettle();
+                current = entered;
+            }
+            band.measure(position, world.clearance(current, position));
+        }
+        self.entities.settle(index, world);
+        position
+    }
+
+    fn despawn(&mut self, now: Now, id: u64, world: &World) {
+        self.put_riders_out(id, world);
+        let mut entity = self.entities.remove(id).expect("it ends once");
+        self.directory.unlist(&entity);
+        if let Some(session) = entity.session.take() {
+            self.end_session(now, *session);
+        }
+        self.publish_despawn(&entity);
+    }
+
+    #[inline]
+    pub(super) fn note_oversized(&self, index: usize, result: Result<(), EncodeError>) {
+        if result.is_err() {
+            self.metrics.oversized.inc();
+            if self.metrics.oversized.get().is_power_of_two() {
+                let body = &self.entities.owned[index].body;
+                tracing::error!(
+                    entity = body.id,
+                    epoch = body.epoch,
+                    prefab = &*body.prefab.name,
+                    "an entity's state cannot be sent: apart from replicated Maps, its fields may take 64 KiB"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Boarding and leaving carriers. Only a carrier's own worker moves an entity in or out, since only it knows
+//! exactly where the carrier is.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use foldhash::HashMap;
+use nebula_wire::glam::DVec3;
+use nebula_wire::{ContainerRef, Tick};
+use nebula_world::World;
+
+use super::Worker;
+use super::conclude::HYSTERESIS_METRES;
+use super::subscriptions::GatewaySet;
+use crate::sdk::{EntityRef, Hold};
+use crate::stage::{Kinematics, Vantage, space_of};
+
+/// What is worked out about carriers once a tick.
+#[derive(Default)]
+pub(crate) struct Holds {
+    /// The gateways of the players aboard each carrier, at any depth. However fast it flies, they must keep it.
+    pub gateways: HashMap<u64, GatewaySet>,
+    /// The holds known here that are leased apart: worker, position in the world and reach.
+    pub leased: Vec<(u16, DVec3, f64)>,
+}
+
+impl Worker {
+    pub(super) fn tend_holds(&mut self, tick: Tick, world: &World) {
+        self.holds.gateways.clear();
+        self.holds.leased.clear();
+        let carriers: Vec<u64> = self.entities.carriers.iter().copied().collect();
+        for index in carriers.iter().filter_map(|id| self.entities.owned.get_index_of(id)).collect::<Vec<_>>()
+        {
+            self.settle(index, world);
+        }
+        for &carrier in &carriers {
+            self.let_off(carrier, tick, world);
+        }
+        for &carrier in &carriers {
+            self.take_aboard(carrier, tick, world);
+        }
+        if carriers.is_empty() {
+            return;
+        }
+
+        let vantage = Vantage { entities: &self.entities, world, tick };
+        for pawn in self.players.pawns.values().map(|id| &self.entities.owned[id]) {
+            let gateway = GatewaySet::of(pawn.session.as_ref().and_then(|session| session.gateway_slot));
+            for (carrier, _) in vantage.carriers(pawn.body.container) {
+                let set = self.holds.gateways.entry(carrier.id).or_default();
+                *set = *set | gateway;
+            }
+        }
+        self.holds.leased.extend(carriers.iter().filter_map(|id| {
+            let reach = self.entities.body(*id)?.prefab.reach.into();
+            Some((self.topology.interior(*id)?, vantage.space(*id).frame.origin, reach))
+        }));
+    }
+
+    /// The owned entities of a space that have run `tick`, and may be within `radius` of a point.
+    fn owned_around(&self, space: u64, point: DVec3, radius: f64, tick: Tick) -> Vec<usize> {
+        let found = self.entities.around(space, point, radius, false).into_iter();
+        let owned = found.filter_map(|id| self.entities.owned.get_full(&id));
+        let current = owned.filter(|(.., it)| it.last_tick == tick && space_of(it.body.container) == space);
+        current.map(|(index, ..)| index).collect()
+    }
+
+    fn hold_of(&self, carrier: u64) -> Option<Hold> {
+        self.entities.living(carrier)?.prefab.hold
+    }
+
+    fn let_off(&mut self, carrier: u64, tick: Tick, world: &World) {
+        let Some(hold) = self.hold_of(carrier) else { return };
+        for index in self.owned_around(carrier, DVec3::ZERO, f64::INFINITY, tick) {
+            let position = self.entities.owned[index].body.transform.position.as_dvec3();
+            if position.is_finite() && hold.depth_of(position) <= -HYSTERESIS_METRES {
+                match self.entities.ghosts.get(&carrier) {
+                    Some(ghost) => self.entities.owned[index].stay.threshold = Some(ghost.worker),
+                    None => self.put_out(index, world),
+                }
+            }
+        }
+    }
+
+    fn take_aboard(&mut self, carrier: u64, tick: Tick, world: &World) {
+        let Some((hold, body)) = self.hold_of(carrier).zip(self.entities.body(carrier)) else { return };
+        let pose = body.history.nearest(tick);
+        let (space, outer) = (space_of(pose.container), pose.in_space(world));
+        for index in self.owned_around(space, outer.frame.origin, f64::from(hold.size.length()) / 2.0, tick) {
+            let (vantage, body) =
+                (Vantage { entities: &self.entities, world, tick }, &self.entities.owned[index].body);
+            let point = outer.frame.to_local_exact(body.pose().position_in_space(world));
+            let is_inside = point.is_finite() && hold.depth_of(point) >= HYSTERESIS_METRES;
+            if !is_inside || !vantage.has_room_for(carrier, &body.prefab) {
+                continue;
+            }
+            let rider = EntityRef { body, pose: body.pose(), vantage, space: carrier };
+            let state = self.entities.body(carrier).and_then(|carrier| carrier.state.as_ref());
+            let admits =
+                catch_unwind(AssertUnwindSafe(|| state.is_some_and(|state| state.admits_rider(rider))));
+            if !admits.inspect_err(|_| self.metrics.game_panics.inc()).unwrap_or(false) {
+                continue;
+            }
+            let inside = body.pose().in_space(world).inside(&outer);
+            match self.entities.ghosts.get(&carrier) {
+                Some(ghost) => {
+                    let entity = &mut self.entities.owned[index];
+                    (entity.stay.threshold, entity.touched) = (Some(ghost.worker), true);
+                }
+                None => self.change_space(index, ContainerRef::Carried(carrier), &inside, world),
+            }
+        }
+    }
+
+    /// Called before a carrier, or its ghost, is removed.
+    pub(super) fn put_riders_out(&mut self, carrier: u64, world: &World) {
+        for index in self.riders_of(carrier) {
+            self.put_out(index, world);
+        }
+    }
+
+    pub(super) fn riders_of(&self, carrier: u64) -> Vec<usize> {
+        // Another build's carrier has no hold here, and riders all the same.
+        if self
+            .entities
+            .body(carrier)
+            .is_none_or(|body| body.prefab.hold.is_none() && !body.prefab.is_stranger())
+        {
+            return Vec::new();
+        }
+        let riders = self.entities.owned.values().enumerate();
+        riders.filter(|(_, it)| space_of(it.body.container) == carrier).map(|(index, _)| index).collect()
+    }
+
+    fn put_out(&mut self, index: usize, world: &World) {
+        let entity = &self.entities.owned[index];
+        let vantage = Vantage { entities: &self.entities, world, tick: entity.last_tick };
+        let Some((_, carrier)) = vantage.carriers(entity.body.container).next() else { return };
+        let outside = entity.body.pose().in_space(world).out_of(&carrier.in_space(world));
+        let container = match carrier.container {
+            ContainerRef::Static(_) => ContainerRef::Static(world.container_at(outside.frame.origin)),
+            carried => carried,
+        };
+        self.change_space(index, container, &outside, world);
+    }
+
+    fn change_space(&mut self, index: usize, container: ContainerRef, motion: &Kinematics, world: &World) {
+        let entity = &mut self.entities.owned[index];
+        entity.body.place(container, motion, world);
+        entity.band.unsettle();
+        entity.stay.note_crossing();
+        entity.touched = true;
+        self.settle(index, world);
+    }
+}

@@ -1,0 +1,200 @@
+//! What game code sends to other entities and to areas. It is queued, so that no handler runs inside another.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use nebula_peers::Peer;
+use nebula_transport::Delivery;
+use nebula_wire::glam::DVec3;
+use nebula_wire::{Now, Tick};
+
+use super::Worker;
+use super::lateral::{Lateral, Notice, Query};
+use super::letters::{Enclosure, Letter};
+use crate::sdk::handlers::Route;
+use crate::sdk::{Address, Packed};
+use crate::stage::{Strike, Vantage, Whereabouts};
+
+const MAX_QUEUED: usize = 65_536;
+/// Calls that answer each other go on in the next tick.
+const MAX_ROUNDS: usize = 4;
+/// The ghost band reaches further than this, so a ray that skips it misses nobody.
+const MIN_RAY_STEP_METRES: f64 = 2.0;
+/// An entity can be this far outside the containers of the worker that has it.
+const AREA_MARGIN_METRES: f64 = 8.0;
+
+pub(crate) enum Mail {
+    /// `asked` is the call's id, if its outcome is wanted.
+    Letter {
+        from: Whereabouts,
+        to: Address,
+        call: Packed,
+        asked: Option<u64>,
+    },
+    Notice {
+        centre: DVec3,
+        radius: f64,
+        call: Packed,
+        sequenced: bool,
+        query: Option<(Whereabouts, u64)>,
+    },
+    /// It has been tested against this worker's entities.
+    Strike(Strike),
+}
+
+#[derive(Default)]
+pub(crate) struct Post {
+    queue: VecDeque<Mail>,
+    overflowed: u64,
+    worker: u16,
+    sequence: u64,
+}
+
+impl Post {
+    /// Call ids start at a random place, as an earlier worker with this index may have calls about.
+    pub fn new(seed: u64) -> Self {
+        Self { sequence: seed, ..Self::default() }
+    }
+
+    pub fn set_worker(&mut self, index: u16) {
+        self.worker = index;
+    }
+
+    pub fn next_id(&mut self) -> u64 {
+        self.sequence = self.sequence.wrapping_add(1);
+        u64::from(self.worker) << 48 | self.sequence & ((1 << 48) - 1)
+    }
+
+    pub fn push(&mut self, mail: Mail) {
+        match self.queue.len() < MAX_QUEUED {
+            true => self.queue.push_back(mail),
+            false => self.overflowed += 1,
+        }
+    }
+}
+
+impl Worker {
+    pub(super) fn deliver_mail(&mut self, now: Now) {
+        for _ in 0..MAX_ROUNDS {
+            for _ in 0..self.post.queue.len() {
+                match self.post.queue.pop_front().expect("it was counted") {
+                    Mail::Letter { from, to, call, asked } => {
+                        let letter = Letter::new(self.here(from), call, Enclosure::Message, asked);
+                        self.address_letter(now, to, letter);
+                    }
+                    Mail::Notice { centre, radius, call, sequenced, query } => {
+                        let workers = self.workers_around(centre, radius + AREA_MARGIN_METRES);
+                        let query = query.map(|(from, id)| Query {
+                            from: self.here(from),
+                            id,
+                            of: workers.len() as u16,
+                        });
+                        let notice = Notice::new(&call, query);
+                        workers
+                            .into_iter()
+                            .for_each(|worker| self.send_notice(now, worker, &notice, sequenced));
+                    }
+                    Mail::Strike(mut strike) => {
+                        strike.from = self.here(strike.from);
+                        strike.victims.iter_mut().for_each(|victim| *victim = self.here(*victim));
+                        self.relay_strike(now, strike);
+                    }
+                }
+            }
+        }
+        self.metrics.mail_queue_full.inc_by(std::mem::take(&mut self.post.overflowed));
+    }
+
+    fn here(&self, entity: Whereabouts) -> Whereabouts {
+        Whereabouts { worker: if entity.worker == 0 { self.links.me.index } else { entity.worker }, ..entity }
+    }
+
+    /// At least this worker, if no other has any of the area.
+    fn workers_around(&self, centre: DVec3, radius: f64) -> BTreeSet<u16> {
+        let mut workers = BTreeSet::new();
+        if let Some(world) = self.topology.world().filter(|_| centre.is_finite()) {
+            let mut add = |container| {
+                let holder = self.topology.holder(container);
+                workers.extend(holder.worker.into_iter().chain(holder.outgoing));
+            };
+            add(world.container_at(centre));
+            world.overlapping(centre - radius, centre + radius, add);
+        }
+        let holds = self.holds.leased.iter().filter(|(_, at, size)| at.distance(centre) <= size + radius);
+        workers.extend(holds.map(|(worker, ..)| *worker));
+        workers.extend(workers.is_empty().then_some(self.links.me.index));
+        workers
+    }
+
+    fn send_notice(&mut self, now: Now, worker: u16, notice: &Notice<'_>, sequenced: bool) {
+        if worker == self.links.me.index {
+            return self.on_notice(now, notice);
+        }
+        let message = Lateral::Notice(notice.clone());
+        self.links.want(now, worker, &self.topology);
+        match sequenced {
+            true => self.links.send_to_all([Peer::Worker(worker)], Delivery::Sequenced, &message),
+            false => self.pass_on(worker, &message),
+        }
+    }
+
+    pub(super) fn on_notice(&mut self, now: Now, notice: &Notice<'_>) {
+        let (game, route) = (self.game.clone(), notice.query.map_or(Route::Notice, |_| Route::Query));
+        let handler = game.handlers.of_area(route, (notice.behavior, notice.method_hash));
+        let answer = handler.zip(self.topology.world().cloned()).and_then(|(handle, world)| {
+            self.with_scene(self.tick, &world, |mut scene| handle(&mut scene, notice.args))?.ok()
+        });
+        if answer.is_none() {
+            self.metrics.bad_call.inc();
+        }
+        if let Some(Query { from, id, of }) = notice.query {
+            let args = answer.filter(|bytes| bytes.len() < usize::from(i16::MAX as u16));
+            let enclosure = Enclosure::Answer { id, of, is_given: args.is_some() };
+            let call = Packed { args: args.unwrap_or_default(), ..Packed::default() };
+            self.send_letter(now, from, Letter::new(Whereabouts::default(), call, enclosure, None));
+        }
+    }
+
+    pub(super) fn on_strike(&mut self, now: Now, mut strike: Strike) {
+        if let Some(world) = self.topology.world() {
+            let tick: Tick = strike.reach.tick;
+            strike.search(Vantage { entities: &self.entities, world, tick }, self.links.me.index);
+        }
+        self.relay_strike(now, strike);
+    }
+
+    /// Passes a strike to the next worker that it reaches into or, if there is none, claims its victims.
+    fn relay_strike(&mut self, now: Now, mut strike: Strike) {
+        strike.visited.push(self.links.me.index);
+        while let Some(next) = self.next_in_reach(&strike) {
+            self.links.want(now, next, &self.topology);
+            if self.courier.send(&mut self.links, next, &Lateral::Strike(strike.clone())).is_some() {
+                return;
+            }
+            self.metrics.forward_queue_full.inc();
+            strike.visited.push(next);
+        }
+        for victim in strike.victims {
+            let claim = Letter::new(strike.from, strike.call.clone(), Enclosure::Hit(strike.reach), None);
+            self.send_letter(now, victim, claim);
+        }
+    }
+
+    fn next_in_reach(&self, strike: &Strike) -> Option<u16> {
+        let (world, reach) = (self.topology.world()?, strike.reach);
+        let is_new = |worker: &u16| !strike.visited.contains(worker);
+        if !reach.is_ray() {
+            return self.workers_around(reach.origin, reach.range).into_iter().find(is_new);
+        }
+        let mut along = 0.0_f64;
+        loop {
+            let point = reach.origin + reach.direction * along.min(strike.length);
+            let container = world.container_at(point);
+            let holder = self.topology.holder(container);
+            let next = holder.outgoing.into_iter().chain(holder.worker).find(is_new);
+            if next.is_some() || along >= strike.length {
+                return next;
+            }
+            along += world.clearance(container, point).max(MIN_RAY_STEP_METRES);
+        }
+    }
+}

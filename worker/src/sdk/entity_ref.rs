@@ -1,0 +1,124 @@
+//! Looking at an entity.
+
+use std::any::{Any, TypeId};
+
+use nebula_wire::glam::{DVec3, Quat, Vec3};
+use nebula_wire::{DecodeError, Reader, Tick, Wire, Writer};
+use nebula_world::{Container, Frame, Solid};
+
+use super::{PlayerId, Prefab};
+use crate::stage::{Body, Kinematics, Pose, Vantage, space_of};
+
+/// An entity's name for its whole life, on servers and clients alike.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EntityId(pub u64);
+
+impl Wire<'_> for EntityId {
+    fn read(r: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        r.get().map(Self)
+    }
+    fn write(&self, w: &mut Writer<'_>) {
+        w.put(&self.0);
+    }
+}
+
+/// An entity that can be looked at. Only its own tick and handlers can change it.
+///
+/// Its pose is given in the space of the entity that is looking. Another entity is seen as it was at the end
+/// of the last tick, whichever of the two runs first.
+#[derive(Clone, Copy)]
+pub struct EntityRef<'a> {
+    pub(crate) body: &'a Body,
+    pub(crate) pose: Pose,
+    pub(crate) vantage: Vantage<'a>,
+    /// The looker's.
+    pub(crate) space: u64,
+}
+
+impl<'a> EntityRef<'a> {
+    pub fn id(&self) -> EntityId {
+        EntityId(self.body.id)
+    }
+
+    pub fn is<P: Prefab>(&self) -> bool {
+        self.body.prefab.type_id == TypeId::of::<P>()
+    }
+
+    /// None for another prefab, and for the entity whose code is running.
+    pub fn state<P: Prefab>(&self) -> Option<&'a P> {
+        (self.body.state.as_deref()? as &dyn Any).downcast_ref()
+    }
+
+    /// What it was placed or spawned as.
+    pub fn name(&self) -> Option<&'a str> {
+        self.body.name.as_deref()
+    }
+
+    /// The container of the world that it, or its outermost carrier, is in.
+    #[inline]
+    pub fn container(&self) -> &'a Container {
+        &self.vantage.world.containers()[usize::from(self.vantage.root(self.pose.container))]
+    }
+
+    /// The entity that it is aboard.
+    pub fn carrier(&self) -> Option<EntityId> {
+        Some(EntityId(space_of(self.pose.container))).filter(|carrier| carrier.0 != 0)
+    }
+
+    #[inline]
+    pub fn position(&self) -> DVec3 {
+        match space_of(self.pose.container) == self.space {
+            true => self.pose.position_in_space(self.vantage.world),
+            false => self.motion().frame.origin,
+        }
+    }
+
+    pub fn rotation(&self) -> Quat {
+        self.motion().frame.rotation.as_quat()
+    }
+
+    #[inline]
+    pub fn velocity(&self) -> Vec3 {
+        match space_of(self.pose.container) == self.space {
+            true => self.pose.velocity,
+            false => self.motion().velocity,
+        }
+    }
+
+    /// In radians a second.
+    pub fn angular_velocity(&self) -> Vec3 {
+        self.motion().spin
+    }
+
+    /// Its position in the world, whatever it and the looker are aboard.
+    pub fn world_position(&self) -> DVec3 {
+        self.vantage.in_world(&self.pose).frame.origin
+    }
+
+    /// Where it stood in the world at the end of a tick. None beyond its history, which is 40 ticks for an
+    /// entity with a shape or a hold, and one for any other.
+    pub fn at(&self, tick: Tick) -> Option<Frame> {
+        let then = Vantage { tick, ..self.vantage };
+        let pose = self.body.history.at(tick).filter(|_| tick <= self.vantage.tick)?;
+        Some(then.in_world(&pose).frame)
+    }
+
+    /// The parts of its shape.
+    pub fn solids(&self) -> impl Iterator<Item = Solid> + use<> {
+        let frame = self.motion().frame;
+        self.body.prefab.shape.iter().map(move |shape| shape.placed(&frame))
+    }
+
+    /// The player whose pawn it is.
+    pub fn owner(&self) -> Option<PlayerId> {
+        (self.body.owner != 0).then_some(PlayerId(self.body.owner))
+    }
+
+    pub fn driver(&self) -> Option<PlayerId> {
+        (self.body.driver != 0).then_some(PlayerId(self.body.driver))
+    }
+
+    fn motion(&self) -> Kinematics {
+        self.vantage.seen_from(self.space, &self.pose)
+    }
+}

@@ -1,0 +1,107 @@
+//! Shots and blasts, against the world as it was.
+
+use nebula_wire::glam::DVec3;
+use nebula_wire::{Tick, wire_structs};
+
+use super::{Body, Vantage, Whereabouts};
+use crate::sdk::Packed;
+
+const MAX_RANGE_METRES: f64 = 100_000.0;
+const MAX_VICTIMS: usize = 2048;
+
+wire_structs! {
+    /// A ray or, with no direction, a ball. It is in world space.
+    #[derive(Copy)]
+    pub(crate) struct Reach {
+        tick: Tick,
+        origin: DVec3,
+        direction: DVec3,
+        range: f64,
+    }
+
+    /// It visits each worker that it reaches into, and the last one claims the victims.
+    pub(crate) struct Strike {
+        from: Whereabouts,
+        reach: Reach,
+        call: Packed,
+        visited: Vec<u16>,
+        /// How far a ray gets before its victim so far.
+        length: f64,
+        victims: Vec<Whereabouts>,
+    }
+}
+
+impl Reach {
+    /// A ray stops at the level's geometry.
+    pub fn new(then: Vantage<'_>, origin: DVec3, direction: DVec3, range: f64) -> Self {
+        let reach = Self { tick: then.tick, origin, direction, range: range.min(MAX_RANGE_METRES) };
+        let wall = reach.is_ray().then(|| then.world.cast(origin, direction, reach.range)).flatten();
+        Self { range: wall.unwrap_or(reach.range), ..reach }
+    }
+
+    pub fn is_ray(&self) -> bool {
+        self.direction != DVec3::ZERO
+    }
+
+    /// The first point of the body that it touches.
+    pub fn touch(&self, then: Vantage<'_>, body: &Body) -> Option<DVec3> {
+        if body.prefab.shape.is_empty() {
+            return None;
+        }
+        let pose = body.history.at(self.tick).filter(|pose| then.knows(pose.container))?;
+        let frame = then.in_world(&pose).frame;
+        let (offset, size) = (frame.origin - self.origin, f64::from(body.prefab.reach));
+        let solids = body.prefab.shape.iter().map(|shape| shape.placed(&frame));
+        if self.is_ray() {
+            let is_near = offset.reject_from_normalized(self.direction).length_squared() <= size * size;
+            let casts =
+                is_near.then_some(solids)?.filter_map(|it| it.cast(self.origin, self.direction, self.range));
+            return casts.reduce(f64::min).map(|distance| self.origin + self.direction * distance);
+        }
+        let points =
+            (offset.length() <= self.range + size).then_some(solids)?.map(|it| it.closest(self.origin));
+        let point = points.min_by(|a, b| a.distance(self.origin).total_cmp(&b.distance(self.origin)))?;
+        let (direction, distance) = (point - self.origin).normalize_and_length();
+        // Something that lies against a wall is not behind it.
+        let (start, gap) = (self.origin + direction * 0.01, distance - 0.02);
+        let is_sheltered = || {
+            let hull = |(carrier, pose): (&Body, _)| {
+                let frame = then.in_world(&pose).frame;
+                carrier
+                    .prefab
+                    .shape
+                    .iter()
+                    .any(|shape| shape.placed(&frame).cast(start, direction, gap).is_some())
+            };
+            then.world.cast(start, direction, gap).is_some() || then.carriers(pose.container).any(hull)
+        };
+        (distance <= self.range && (gap <= 0.0 || !is_sheltered())).then_some(point)
+    }
+}
+
+impl Strike {
+    pub fn new(from: Whereabouts, reach: Reach, call: Packed) -> Self {
+        Self { from, reach, call, visited: Vec::new(), length: reach.range, victims: Vec::new() }
+    }
+
+    /// Tests ghosts too, which covers whatever is between workers or leans over a seam.
+    pub fn search(&mut self, then: Vantage<'_>, me: u16) {
+        for body in then.entities.bodies().filter(|body| body.id != self.from.net_id) {
+            let Some(point) = self.reach.touch(then, body) else { continue };
+            let victim = then.entities.whereabouts(body.id, me).expect("it is here");
+            let distance = point.distance(self.reach.origin);
+            match self.victims.iter().position(|known| known.net_id == body.id) {
+                Some(known) if victim.epoch > self.victims[known].epoch => self.victims[known] = victim,
+                Some(_) => {}
+                None if self.reach.is_ray() => {
+                    let is_first = |other: &Whereabouts| (distance, body.id) < (self.length, other.net_id);
+                    if self.victims.iter().all(is_first) {
+                        (self.length, self.victims) = (distance, vec![victim]);
+                    }
+                }
+                None if self.victims.len() < MAX_VICTIMS => self.victims.push(victim),
+                None => {}
+            }
+        }
+    }
+}
