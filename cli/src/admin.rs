@@ -11,13 +11,14 @@ use nebula_api::{Client, ClientError, ControlPlaneUrl, LeaseState, Status, Worke
 use nebula_service::TokenArgs;
 use serde_json::json;
 
+pub use self::report::table;
 use crate::block_on;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Which mesh to act on.
 #[derive(clap::Args)]
-struct Target {
+pub struct Target {
     /// The data directory of a running `nebula-mesh dev` [default: .nebula]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
@@ -127,7 +128,7 @@ fn drain_progress(status: &Status, id: &str) -> Progress<()> {
 }
 
 impl Target {
-    fn client(&self) -> Result<Client> {
+    pub fn client(&self) -> Result<Client> {
         if let (None, Some(url)) = (&self.data_dir, &self.url) {
             return Ok(Client::new(url.clone(), self.token.watch()?.borrow().primary()));
         }
@@ -142,7 +143,7 @@ impl Target {
         Ok(Client::new(url, &manifest.token))
     }
 
-    fn print(&self, value: &impl serde::Serialize, text: &str) -> Result<()> {
+    pub fn print(&self, value: &impl serde::Serialize, text: &str) -> Result<()> {
         let json = self.json.then(|| serde_json::to_string_pretty(value)).transpose()?;
         match writeln!(std::io::stdout(), "{}", json.as_deref().unwrap_or(text)) {
             Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),

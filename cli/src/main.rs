@@ -1,6 +1,7 @@
 //! The `nebula-mesh` binary: every service, and the tools around them.
 
 mod admin;
+mod backend;
 mod bench;
 mod bots;
 mod dev;
@@ -38,7 +39,18 @@ enum Command {
     Move(admin::MoveArgs),
     /// Empty a worker or a gateway, and wait until it is empty
     Drain(admin::DrainArgs),
-    /// Run clients that play the arena and report what they saw
+    /// Find, kick and ban players
+Player(backend::Args<backend::PlayerAction>),
+/// Inspect, export and delete entities
+Entity(backend::Args<backend::EntityAction>),
+/// Change the game's settings while it runs
+Setting(backend::Args<backend::SettingAction>),
+/// Send commands to entities and players
+#[command(name = "command")]
+Instruct(backend::Args<backend::CommandAction>),
+/// Make and revoke tokens for a game's back end
+Token(backend::Args<backend::TokenAction>),
+/// Run clients that play the arena and report what they saw
     Bots(bots::Args),
     /// Work with world files
     #[command(subcommand)]
@@ -62,7 +74,12 @@ impl Command {
             Self::Status(args) => admin::status(args),
             Self::Move(args) => admin::move_container(args),
             Self::Drain(args) => admin::drain(args),
-            Self::Bots(args) => bots::run(args),
+            Self::Player(args) => backend::player(args),
+Self::Entity(args) => backend::entity(args),
+Self::Setting(args) => backend::setting(args),
+Self::Instruct(args) => backend::command(args),
+Self::Token(args) => backend::token(args),
+Self::Bots(args) => bots::run(args),
             Self::World(command) => world::world(command),
             Self::Crds(args) => world::crds(args),
             Self::Secrets(args) => secrets::run(args),

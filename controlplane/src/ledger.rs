@@ -10,7 +10,9 @@
 //!
 //! If a batch cannot be committed, close every stream, drop the ledger and load a new one.
 
+mod backend;
 mod builds;
+mod commands;
 mod directory;
 mod floors;
 mod interiors;
@@ -97,6 +99,8 @@ pub enum Refusal {
     Unknown(String),
     #[error("{0}")]
     Conflict(String),
+    #[error("{0}")]
+    Invalid(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -155,6 +159,7 @@ pub struct Ledger {
     /// How far each moving lease has come. Workers say so again after an election.
     steps: BTreeMap<String, Steps>,
     sessions: Sessions,
+    backend: backend::Backend,
     directory: Directory,
     interiors: Interiors,
     builds: Builds,
@@ -190,6 +195,7 @@ impl Ledger {
             rows: Mirror { version: saved.version, world: saved.world, ..Mirror::default() },
             steps: BTreeMap::new(),
             sessions: Sessions::new(saved.sessions, now),
+            backend: backend::Backend::new(saved.backend, now),
             directory: Directory::default(),
             interiors: saved.leases.keys().filter_map(|id| interior_of(id)).collect(),
             builds: Builds::default(),
@@ -265,6 +271,8 @@ impl Ledger {
                 self.release(now, id, &identity, generation, end);
             }
 
+            (role, ToLedger::Backend(report)) => self.backend_report(now, role, id, report),
+
             (Role::Operator, ToLedger::OperatorHeartbeat) => {}
             (Role::Operator, ToLedger::Intent(intent)) => {
                 if self.operators.front() == Some(&member.id) {
@@ -283,6 +291,7 @@ impl Ledger {
     pub fn handle_timer(&mut self, now: Now) {
         self.check_lives(now);
         self.expire_claims_and_sessions(now);
+        self.tend_backend(now);
         if now.mono >= self.load_due {
             self.load_due = now.mono + HEARTBEAT_INTERVAL;
             self.review_builds();
@@ -401,7 +410,7 @@ impl Ledger {
         ) -> Writes<Record> {
             keys.iter().map(|key| (key.clone(), rows.get(key).map(|row| record(key, row.clone())))).collect()
         }
-        let sessions = self.sessions.take_writes();
+        let (sessions, backend) = (self.sessions.take_writes(), self.backend.take_writes());
         let probe = |role, id: &str| self.lives.get(&Member::new(role, id)).and_then(Life::proven_probe);
         Batch {
             world: self.rows.world.as_ref().filter(|_| pending.world).cloned(),
@@ -415,6 +424,7 @@ impl Ledger {
             }),
             leases: writes(&pending.leases, &self.rows.leases, |_, row| LeaseRecord::new(row)),
             sessions,
+            backend,
             ..Batch::default()
         }
     }

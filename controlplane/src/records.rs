@@ -1,5 +1,7 @@
 //! What the ledger keeps in a store. Field names are column names.
 
+mod backend;
+
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::SystemTime;
@@ -7,6 +9,8 @@ use std::time::SystemTime;
 use nebula_api::{GatewayRow, LeaseRow, LeaseState, WorkerRow};
 use nebula_world::WorldSpec;
 use serde::{Deserialize, Serialize};
+
+pub use self::backend::*;
 
 /// The whole ledger as of one commit. The default is a store that has never had a leader.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,6 +26,7 @@ pub struct Saved {
     pub gateways: BTreeMap<String, GatewayRecord>,
     pub leases: BTreeMap<String, LeaseRecord>,
     pub sessions: BTreeMap<String, SessionRecord>,
+    pub backend: BackendRecords,
 }
 
 /// One transaction. A store applies it only if its last commit was `number - 1`, in `term`. A batch with no
@@ -37,6 +42,7 @@ pub struct Batch {
     pub gateways: Writes<GatewayRecord>,
     pub leases: Writes<LeaseRecord>,
     pub sessions: Writes<SessionRecord>,
+    pub backend: BackendWrites,
     /// For people who read the tables. The ledger never reads them back.
     pub heartbeats: Vec<Heartbeat>,
 }
@@ -51,17 +57,18 @@ pub struct Heartbeat {
     pub expires_at: SystemTime,
 }
 
+fn write<Record>(table: &mut BTreeMap<String, Record>, writes: Writes<Record>) {
+    for (key, record) in writes {
+        match record {
+            Some(record) => table.insert(key, record),
+            None => table.remove(&key),
+        };
+    }
+}
+
 impl Saved {
     /// What a store does with a batch, for a simulated one.
     pub fn apply(&mut self, batch: Batch) {
-        fn write<Record>(table: &mut BTreeMap<String, Record>, writes: Writes<Record>) {
-            for (key, record) in writes {
-                match record {
-                    Some(record) => table.insert(key, record),
-                    None => table.remove(&key),
-                };
-            }
-        }
         assert_eq!((batch.term, batch.number), (self.term, self.commit + 1), "the batch is fenced");
         self.commit = batch.number;
         self.world = batch.world.or(self.world.take());
@@ -71,6 +78,7 @@ impl Saved {
         write(&mut self.gateways, batch.gateways);
         write(&mut self.leases, batch.leases);
         write(&mut self.sessions, batch.sessions);
+        self.backend.apply(batch.backend);
     }
 }
 

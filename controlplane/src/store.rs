@@ -17,7 +17,7 @@ use serde_json::{Map, Value};
 
 pub use self::postgres::Postgres;
 pub use self::sqlite::Sqlite;
-use crate::records::{Batch, Saved, Writes};
+use crate::records::{BackendRecords, Batch, Saved, Writes};
 
 /// Displays as a name for messages, which never has a password in it.
 pub trait Store: Display + Send {
@@ -53,6 +53,12 @@ pub trait Store: Display + Send {
                 gateways: keyed(self, GATEWAYS).await?,
                 leases: keyed(self, LEASES).await?,
                 sessions: keyed(self, SESSIONS).await?,
+                backend: BackendRecords {
+                    tokens: keyed(self, TOKENS).await?,
+                    bans: keyed(self, BANS).await?,
+                    settings: keyed(self, LIVE_SETTINGS).await?,
+                    commands: keyed(self, COMMANDS).await?,
+                },
             })
         }
     }
@@ -89,6 +95,10 @@ const WORKERS: Table = Table { name: "workers", key: "id" };
 const GATEWAYS: Table = Table { name: "gateways", key: "id" };
 const LEASES: Table = Table { name: "container_leases", key: "container_id" };
 const SESSIONS: Table = Table { name: "sessions", key: "identity" };
+const TOKENS: Table = Table { name: "api_tokens", key: "name" };
+const BANS: Table = Table { name: "bans", key: "identity" };
+const LIVE_SETTINGS: Table = Table { name: "live_settings", key: "name" };
+const COMMANDS: Table = Table { name: "commands", key: "id" };
 
 const WORLD: &str = "world";
 const VERSION: &str = "version";
@@ -138,6 +148,10 @@ impl From<Batch> for Edits {
                 TableEdits::new(GATEWAYS, batch.gateways),
                 TableEdits::new(LEASES, batch.leases),
                 TableEdits::new(SESSIONS, batch.sessions),
+                TableEdits::new(TOKENS, batch.backend.tokens),
+                TableEdits::new(BANS, batch.backend.bans),
+                TableEdits::new(LIVE_SETTINGS, batch.backend.settings),
+                TableEdits::new(COMMANDS, batch.backend.commands),
             ],
             heartbeats: batch
                 .heartbeats

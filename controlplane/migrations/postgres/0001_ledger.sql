@@ -65,3 +65,38 @@ CREATE TABLE sessions (
     reserved_worker text,
     released_at bigint
 );
+
+-- The game's back end. Times are Unix seconds.
+CREATE TABLE api_tokens (
+    name text PRIMARY KEY,
+    digest text NOT NULL,
+    scopes text NOT NULL,
+    created_at bigint NOT NULL,
+    expires_at bigint
+);
+
+CREATE TABLE bans (
+    identity text PRIMARY KEY,
+    reason text NOT NULL,
+    banned_by text NOT NULL,
+    created_at bigint NOT NULL,
+    expires_at bigint
+);
+
+CREATE TABLE live_settings (
+    name text PRIMARY KEY,
+    value text NOT NULL
+);
+
+CREATE TABLE commands (
+    id text PRIMARY KEY,
+    sequence bigint NOT NULL,
+    target text NOT NULL,
+    command text NOT NULL,
+    args text,
+    digest text NOT NULL,
+    state text NOT NULL CHECK (state IN ('pending', 'applied', 'rejected', 'expired')),
+    reason text,
+    created_at bigint NOT NULL,
+    expires_at bigint NOT NULL
+);

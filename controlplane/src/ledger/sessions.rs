@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::time::{Duration, Instant};
 
+use nebula_api::backend::Order;
 use nebula_api::{FromLedger, HeldSession, Pawn, PresentedSession};
 use nebula_wire::Now;
 
@@ -118,6 +119,12 @@ impl Sessions {
         (record.gateway.as_deref() == Some(gateway) && record.generation == generation).then_some(record)
     }
 
+    /// The gateway that has a player's connection, and the session's generation.
+    pub fn connection_of(&self, identity: &str) -> Option<(String, u64)> {
+        let record = self.records.get(identity)?;
+        Some((record.gateway.clone()?, record.generation))
+    }
+
     fn held_by(&self, gateway: &str) -> Vec<(String, u64)> {
         let held = self.records.values().filter(|record| record.gateway.as_deref() == Some(gateway));
         held.map(|record| (record.identity.clone(), record.generation)).collect()
@@ -128,6 +135,9 @@ impl Ledger {
     pub(super) fn claim(&mut self, now: Now, identity: String, claim: Claim) {
         if identity.len() > MAX_KEY || claim.presented.is_some_and(|it| it.generation >= MAX_GENERATION) {
             return self.refuse(&claim, "the identity or the session is malformed");
+        }
+        if let Some(reason) = self.ban_notice(now, &identity) {
+            return self.turn_away(&claim, reason);
         }
         let held = self.sessions.records.get(&identity).and_then(|it| Some((it.gateway.clone()?, it)));
         let Some((holder, record)) = held else { return self.grant(identity, claim) };
@@ -216,6 +226,7 @@ impl Ledger {
                 self.tell(Role::Gateway, gateway, FromLedger::Evict { identity, generation });
             }
         }
+        held.iter().for_each(|session| self.enforce_ban(now, &session.identity));
         for (identity, generation) in self.sessions.held_by(gateway) {
             if !listed.contains(&(identity.as_str(), generation)) {
                 self.release(now, gateway, &identity, generation, false);
@@ -270,6 +281,20 @@ impl Ledger {
         );
         self.tell(Role::Gateway, &claim.gateway, granted(&record));
         self.sessions.put(record);
+    }
+
+    pub(super) fn turn_away_waiting(&mut self, identity: &str, reason: &str) {
+        if let Some((claim, _)) = self.sessions.waiting.remove(identity) {
+            self.turn_away(&claim, reason.to_owned());
+        }
+    }
+
+    fn turn_away(&mut self, claim: &Claim, reason: String) {
+        self.tell(
+            Role::Gateway,
+            &claim.gateway,
+            FromLedger::Backend(Order::Banned { claim: claim.claim, reason }),
+        );
     }
 
     fn refuse(&mut self, claim: &Claim, reason: &str) {

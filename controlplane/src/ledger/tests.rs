@@ -1,5 +1,6 @@
 //! The ledger, on a pretend clock and a store in memory.
 
+mod backend;
 mod builds;
 mod chaos;
 mod directory;

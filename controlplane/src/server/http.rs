@@ -1,10 +1,13 @@
-//! The routes under `/v1`, all of which need the mesh token.
+//! The routes under `/v1`, all of which need a token.
 
-use axum::extract::rejection::JsonRejection;
-use axum::extract::{DefaultBodyLimit, Request, State, WebSocketUpgrade};
+mod access;
+mod backend;
+
+use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
+use axum::extract::{DefaultBodyLimit, State, WebSocketUpgrade};
 use axum::http::StatusCode;
-use axum::http::header::{AUTHORIZATION, CONNECTION, WWW_AUTHENTICATE};
-use axum::middleware::{self, Next};
+use axum::http::header::CONNECTION;
+use axum::middleware;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -26,33 +29,21 @@ type Routes = State<watch::Receiver<Route>>;
 
 pub fn router(route: watch::Receiver<Route>, token: watch::Receiver<Keyring>) -> Router {
     Router::new()
-        .route("/v1/status", get(status))
         .route("/v1/move", post(move_container))
         .route("/v1/drain", post(drain))
         .route(STREAM_PATH, get(open_stream))
+        .merge(backend::token_routes())
+        .route_layer(middleware::from_fn(access::mesh_only))
+        .route("/v1/status", get(status))
+        .merge(backend::scoped_routes())
         .fallback(|| async { Failure(StatusCode::NOT_FOUND, "there is no such route".to_owned()) })
         .layer(DefaultBodyLimit::max(MAX_BODY))
-        .layer(middleware::from_fn_with_state(token, authorize))
+        .layer(middleware::from_fn_with_state((route.clone(), token), access::identify))
         .with_state(route)
 }
 
-async fn authorize(State(token): State<watch::Receiver<Keyring>>, request: Request, next: Next) -> Response {
-    let header = request.headers().get(AUTHORIZATION).and_then(|value| str::from_utf8(value.as_bytes()).ok());
-    let presented =
-        header.and_then(|it| it.split_once(' ')).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let complaint = match presented {
-        Some((_, presented)) if token.borrow().accepts(presented.trim()) => None,
-        Some(_) => Some("the mesh token is wrong"),
-        None => Some("send the mesh token as `Authorization: Bearer TOKEN`"),
-    };
-    match complaint {
-        Some(text) => ([(WWW_AUTHENTICATE, "Bearer")], Failure(StatusCode::UNAUTHORIZED, text.to_owned()))
-            .into_response(),
-        None => next.run(request).await,
-    }
-}
-
-async fn status(route: Routes) -> Result<Json<Status>, Failure> {
+async fn status(route: Routes, caller: access::Caller) -> Result<Json<Status>, Failure> {
+    caller.require(nebula_api::backend::Scope::Read)?;
     call(route, |ledger| ledger.status()).await.map(Json)
 }
 
@@ -116,15 +107,21 @@ impl From<Refusal> for Failure {
         match refusal {
             Refusal::Unknown(message) => Self(StatusCode::NOT_FOUND, message),
             Refusal::Conflict(message) => Self(StatusCode::CONFLICT, message),
+            Refusal::Invalid(message) => Self(StatusCode::UNPROCESSABLE_ENTITY, message),
         }
     }
 }
 
-impl From<JsonRejection> for Failure {
-    fn from(rejection: JsonRejection) -> Self {
-        Self(rejection.status(), rejection.body_text())
-    }
+macro_rules! from_rejections {
+    ($($rejection:ty),*) => {$(
+        impl From<$rejection> for Failure {
+            fn from(rejection: $rejection) -> Self {
+                Self(rejection.status(), rejection.body_text())
+            }
+        }
+    )*};
 }
+from_rejections!(JsonRejection, PathRejection, QueryRejection);
 
 impl IntoResponse for Failure {
     /// Closes the connection, as only a new one can be passed on to another leader.

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use axum::extract::ws::Utf8Bytes;
 use nebula_api::ToLedger;
+use nebula_api::backend::{Answer, Report};
 use nebula_wire::Now;
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
@@ -34,6 +35,8 @@ pub enum Input {
     Message(StreamId, ToLedger),
     Closed(StreamId),
     Probed(Probe, ProbeResult),
+    /// Where the answers to a question go.
+    Listen(u64, mpsc::UnboundedSender<Answer>),
     /// The reply is held until everything that the call saw or did is committed.
     Call(Box<dyn FnOnce(&mut Ledger) -> Reply + Send>),
 }
@@ -46,6 +49,7 @@ struct Term<'a> {
     /// Dropping a sender closes its stream.
     streams: HashMap<StreamId, mpsc::Sender<Utf8Bytes>>,
     replies: Vec<Reply>,
+    listeners: HashMap<u64, mpsc::UnboundedSender<Answer>>,
     timer: Interval,
     metrics_due: Instant,
 }
@@ -69,6 +73,7 @@ impl Instance {
             sender,
             streams: HashMap::new(),
             replies: Vec::new(),
+            listeners: HashMap::new(),
             timer,
             metrics_due: Instant::now(),
         };
@@ -159,6 +164,10 @@ impl Term<'_> {
         for input in inputs {
             match input {
                 Input::Opened(stream, sender) => drop(self.streams.insert(stream, sender)),
+                Input::Listen(ticket, sender) => drop(self.listeners.insert(ticket, sender)),
+                Input::Message(_, ToLedger::Backend(Report::Answer { ticket, answer })) => {
+                    self.listeners.get(&ticket).map(|listener| listener.send(answer));
+                }
                 Input::Message(stream, message) if self.streams.contains_key(&stream) => {
                     self.ledger.handle_message(now, stream, message);
                 }
@@ -169,6 +178,7 @@ impl Term<'_> {
             }
         }
         if timer_fired {
+            self.listeners.retain(|_, listener| !listener.is_closed());
             self.ledger.handle_timer(now);
             self.instance.health.mark_alive();
             if self.metrics_due <= Instant::now() {

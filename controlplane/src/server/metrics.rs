@@ -18,6 +18,7 @@ pub struct Metrics {
     leases: IntGaugeVec,
     gateways: IntGauge,
     players: IntGauge,
+    pending_commands: IntGauge,
     wanted_workers: IntGauge,
     quarantined: IntGauge,
     rollbacks: IntCounter,
@@ -53,6 +54,10 @@ impl Metrics {
             workers: add(registry, IntGaugeVec::new(opts("workers", "Registered workers"), &["state"]))?,
             leases: add(registry, IntGaugeVec::new(opts("leases", "Container leases"), &["state"]))?,
             gateways: add(registry, IntGauge::with_opts(opts("gateways", "Registered gateways")))?,
+            pending_commands: add(
+                registry,
+                IntGauge::with_opts(opts("pending_commands", "Commands that wait for their target")),
+            )?,
             players: add(registry, IntGauge::with_opts(opts("players", "Clients connected to a gateway")))?,
             wanted_workers: add(
                 registry,
@@ -100,6 +105,7 @@ impl Metrics {
         self.wanted_workers.set(status.pools.iter().map(|pool| i64::from(pool.workers)).sum());
         self.quarantined.set(status.leases.iter().filter(|lease| lease.quarantined).count() as i64);
         self.rollbacks.inc_by(ledger.take_rollbacks());
+        self.pending_commands.set(ledger.pending_commands() as i64);
         self.leader.set(1);
     }
 
@@ -107,8 +113,15 @@ impl Metrics {
     pub fn step_down(&self) {
         self.workers.reset();
         self.leases.reset();
-        [&self.leader, &self.gateways, &self.players, &self.wanted_workers, &self.quarantined]
-            .into_iter()
-            .for_each(|gauge| gauge.set(0));
+        [
+            &self.leader,
+            &self.pending_commands,
+            &self.gateways,
+            &self.players,
+            &self.wanted_workers,
+            &self.quarantined,
+        ]
+        .into_iter()
+        .for_each(|gauge| gauge.set(0));
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use axum::extract::ws::{Message, Utf8Bytes, WebSocket};
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
+use nebula_api::backend::Report;
 use nebula_api::{PING_INTERVAL, ToLedger};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -43,11 +44,14 @@ async fn read(stream: StreamId, mut source: SplitStream<WebSocket>, inputs: &mps
 }
 
 fn decode(text: &str) -> Result<ToLedger, String> {
+    let message = serde_json::from_str(text).map_err(|error| error.to_string())?;
+    // An answer can have a player's own text in it, and is never stored.
+    let is_answer = matches!(message, ToLedger::Backend(Report::Answer { .. }));
     // Postgres cannot store one, and a batch that can never be committed would bring down every leader.
-    if text.contains(r"\u0000") && text.replace(r"\\", "").contains(r"\u0000") {
+    if !is_answer && text.contains(r"\u0000") && text.replace(r"\\", "").contains(r"\u0000") {
         return Err("it has a NUL character in it".to_owned());
     }
-    serde_json::from_str(text).map_err(|error| error.to_string())
+    Ok(message)
 }
 
 async fn write(

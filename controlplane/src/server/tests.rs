@@ -150,3 +150,46 @@ async fn text_that_a_store_cannot_hold_ends_only_its_own_stream() {
     assert_eq!(next(&mut link).await, LinkEvent::Down);
     register(&mut link, true, None).await;
 }
+
+#[tokio::test]
+async fn a_token_opens_its_own_scopes_and_nothing_else_until_it_is_revoked() {
+    use nebula_api::backend::{Scope, Token, TokenRequest};
+    use serde_json::{Value, json};
+
+    let dir = tempfile::tempdir().unwrap();
+    let server = Server::start(dir.path(), "one").await;
+    let admin = Client::new(server.url.clone(), TOKEN);
+    let command = json!({"to": "player:ada", "command": "Heal"});
+    for scope in Scope::ALL {
+        let request = TokenRequest { name: "a/b c".into(), scopes: vec![scope], seconds: None };
+        let token: Token = admin.post(&["tokens"], &request).await.unwrap();
+        let client = Client::new(server.url.clone(), &token.secret.unwrap());
+        let tries: [(Option<Scope>, Result<Value, _>); _] = [
+            (Some(Scope::Read), client.get(&["status"]).await),
+            (Some(Scope::Read), client.get(&["players"]).await),
+            (Some(Scope::Read), client.get(&["players", "ada"]).await),
+            (Some(Scope::Read), client.get(&["bans"]).await),
+            (Some(Scope::Read), client.get(&["entities", "name:door"]).await),
+            (Some(Scope::Moderate), client.post(&["players", "ada", "kick"], &json!({})).await),
+            (Some(Scope::Moderate), client.put(&["bans", "eve"], &json!({})).await),
+            (Some(Scope::Moderate), client.delete(&["bans", "eve"]).await.map(Value::from)),
+            (Some(Scope::Settings), client.put(&["settings", "damage"], &json!({"value": 1})).await),
+            (Some(Scope::Settings), client.delete(&["settings", "damage"]).await.map(Value::from)),
+            (Some(Scope::Commands), client.put(&["commands", "1"], &command).await),
+            (None, client.get(&["tokens"]).await),
+            (None, client.post(&["tokens"], &request).await),
+            (None, client.post(&["drain"], &json!({"id": "g1"})).await),
+            (None, client.get(&["stream"]).await),
+        ];
+        for (number, (needed, outcome)) in tries.into_iter().enumerate() {
+            let message = outcome.err().map(|error| error.to_string()).unwrap_or_default();
+            let is_forbidden = message.contains("lacks the scope") || message == "this needs the mesh token";
+            assert_eq!(is_forbidden, needed != Some(scope), "{scope:?} on route {number}: {message}");
+        }
+        admin.delete(&["tokens", "a/b c"]).await.unwrap();
+        assert_eq!(
+            client.status().await.unwrap_err().to_string(),
+            "the token is unknown, revoked or expired"
+        );
+    }
+}

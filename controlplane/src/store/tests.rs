@@ -79,7 +79,45 @@ fn first_batch() -> Batch {
         .into(),
         leases: [("hangar".into(), Some(lease))].into(),
         sessions: [("ada".into(), Some(session))].into(),
+        backend: backend_rows(),
         heartbeats: vec![Heartbeat { worker: "w1".into(), at, expires_at: at + Duration::from_millis(1250) }],
+    }
+}
+
+fn backend_rows() -> BackendWrites {
+    let created_at = 1_800_000_000;
+    let token = TokenRecord {
+        name: "shop".into(),
+        digest: "ab12".into(),
+        scopes: "commands,read".into(),
+        created_at,
+        expires_at: None,
+    };
+    let ban = BanRecord {
+        identity: "eve".into(),
+        reason: "cheating".into(),
+        banned_by: "shop".into(),
+        created_at,
+        expires_at: Some(created_at + 60),
+    };
+    let command = CommandRecord {
+        id: "order-1".into(),
+        sequence: created_at << 20,
+        target: "player:ada".parse().unwrap(),
+        command: "Heal".into(),
+        args: Some(r#"{"amount":5}"#.into()),
+        digest: "cd34".into(),
+        state: nebula_api::backend::CommandState::Pending,
+        reason: None,
+        created_at,
+        expires_at: 1_802_592_000,
+    };
+    BackendWrites {
+        tokens: [("shop".into(), Some(token))].into(),
+        bans: [("eve".into(), Some(ban))].into(),
+        settings: [("damage".into(), Some(SettingRecord { name: "damage".into(), value: "12.5".into() }))]
+            .into(),
+        commands: [("order-1".into(), Some(command))].into(),
     }
 }
 

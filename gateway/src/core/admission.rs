@@ -247,9 +247,9 @@ impl Gateway {
         self.out.send(&mut self.clients[slot], Delivery::Reliable, &Message::ContainerOwnership(nothing_yet));
     }
 
-    pub(super) fn on_claim_refused(&mut self, now: Now, claim: u64, reason: String) {
+    pub(super) fn refuse_claim(&mut self, now: Now, claim: u64, refusal: Refusal) {
         if let Some(slot) = self.door.claims.get(&claim).and_then(|peer| self.clients.of_peer(*peer)) {
-            self.refuse(now, slot, Refusal::firm("session", RejectCode::NONE, reason));
+            self.refuse(now, slot, refusal);
         }
     }
 

@@ -6,9 +6,10 @@ use nebula_api::{
     FromLedger, GatewayHeartbeat, GatewayRegistration, HEARTBEAT_INTERVAL, HeldSession, LinkEvent, ToLedger,
 };
 use nebula_peers::Shift;
-use nebula_wire::{GatewayDraining, JoinState, Message, Now};
+use nebula_wire::{GatewayDraining, JoinState, Message, Now, RejectCode};
 
 use super::Gateway;
+use super::admission::Refusal;
 use super::client::Stage;
 use super::sessions::Ending;
 
@@ -44,7 +45,10 @@ impl Gateway {
             FromLedger::Granted { claim, identity, client_id, generation, reclaimed } => {
                 self.on_granted(now, claim, identity, client_id, generation, reclaimed);
             }
-            FromLedger::Refused { claim, reason } => self.on_claim_refused(now, claim, reason),
+            FromLedger::Refused { claim, reason } => {
+                self.refuse_claim(now, claim, Refusal::firm("session", RejectCode::NONE, reason))
+            }
+            FromLedger::Backend(order) => self.on_order(now, order),
             FromLedger::Evict { identity, generation } => self.on_evict(now, identity, generation),
             FromLedger::Located { client_id, generation, worker } => {
                 self.on_located(now, client_id, generation, &worker)

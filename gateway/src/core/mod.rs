@@ -1,6 +1,7 @@
 //! The gateway's core. It opens no socket and reads no clock.
 
 mod admission;
+mod backend;
 mod carriers;
 mod client;
 mod fanout;

@@ -6,6 +6,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use reqwest::{RequestBuilder, Response, StatusCode, Url};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::{DrainRequest, ErrorBody, MoveRequest, STREAM_PATH, Status};
 
@@ -68,8 +70,7 @@ impl Client {
     }
 
     pub async fn status(&self) -> Result<Status, ClientError> {
-        let response = self.send(self.http.get(format!("{}/v1/status", self.url))).await?;
-        response.json().await.map_err(|error| self.unavailable(root_cause(&error)))
+        self.get(&["status"]).await
     }
 
     /// Returns once the move has begun.
@@ -82,6 +83,53 @@ impl Client {
     pub async fn drain(&self, id: &str) -> Result<(), ClientError> {
         let body = DrainRequest { id: id.to_owned() };
         self.send(self.http.post(format!("{}/v1/drain", self.url)).json(&body)).await.map(drop)
+    }
+
+    /// For the routes of [`crate::backend`]. `path` follows `/v1`, and each part of it may be any text.
+    pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, ClientError> {
+        self.fetch(self.http.get(self.route(path))).await
+    }
+
+    pub async fn query<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &impl Serialize,
+    ) -> Result<T, ClientError> {
+        self.fetch(self.http.get(self.route(path)).query(query)).await
+    }
+
+    pub async fn put<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        body: &impl Serialize,
+    ) -> Result<T, ClientError> {
+        self.fetch(self.http.put(self.route(path)).json(body)).await
+    }
+
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        body: &impl Serialize,
+    ) -> Result<T, ClientError> {
+        self.fetch(self.http.post(self.route(path)).json(body)).await
+    }
+
+    pub async fn delete(&self, path: &[&str]) -> Result<(), ClientError> {
+        self.fetch(self.http.delete(self.route(path))).await
+    }
+
+    fn route(&self, path: &[&str]) -> Url {
+        let mut url = Url::parse(&format!("{}/v1", self.url)).expect("it was parsed before");
+        url.path_segments_mut().expect("an HTTP address has a path").extend(path);
+        url
+    }
+
+    /// An answer with no content reads as `()`.
+    async fn fetch<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, ClientError> {
+        let body =
+            self.send(request).await?.bytes().await.map_err(|error| self.unavailable(root_cause(&error)))?;
+        serde_json::from_slice(if body.is_empty() { b"null" } else { &body })
+            .map_err(|error| ClientError::Refused(format!("cannot read the answer of {}: {error}", self.url)))
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response, ClientError> {

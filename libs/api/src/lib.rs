@@ -4,6 +4,7 @@
 //! folds the snapshot and the changes into a [`Mirror`]. [`Link`] keeps that stream open. Tools use
 //! [`Client`], which speaks plain HTTP.
 
+pub mod backend;
 mod client;
 mod dev;
 mod directory;

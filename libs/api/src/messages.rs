@@ -102,6 +102,8 @@ pub enum ToLedger {
         end: bool,
     },
 
+    Backend(crate::backend::Report),
+
     /// From the leading operator only.
     Intent(Intent),
 }
@@ -148,6 +150,8 @@ pub enum FromLedger {
         generation: u64,
         worker: String,
     },
+
+    Backend(crate::backend::Order),
 
     /// This operator's intents are now accepted, until its stream breaks.
     Leading,

@@ -9,3 +9,8 @@ INSERT INTO workers VALUES
 INSERT INTO gateways VALUES ('g1', 7, NULL, true);
 INSERT INTO container_leases VALUES ('hangar', 'w1', NULL, 3, 'active', true, 'it''s "quiet"', false, false);
 INSERT INTO sessions VALUES ('ada', '18446744073709551615', 2, 'g1', '9', true, 'w1', NULL);
+INSERT INTO api_tokens VALUES ('shop', 'ab12', 'commands,read', 1800000000, NULL);
+INSERT INTO bans VALUES ('eve', 'cheating', 'shop', 1800000000, 1800000060);
+INSERT INTO live_settings VALUES ('damage', '12.5');
+INSERT INTO commands VALUES
+    ('order-1', 1887436800000000, 'player:ada', 'Heal', '{"amount":5}', 'cd34', 'pending', NULL, 1800000000, 1802592000);
