@@ -59,10 +59,12 @@ spec:
                     type: integer
                   minWorkers:
                     default: 1
-                    description: The fewest workers that hold leases.
+                    description: >-
+                      The fewest workers that hold leases. With 0, the pool saves and stops once the
+                      mesh has had no player for scaleInAfterSeconds, and starts again for the next.
                     format: int32
                     maximum: 10000.0
-                    minimum: 1.0
+                    minimum: 0.0
                     type: integer
                   prometheus:
                     description: >-

@@ -29,7 +29,9 @@ impl Prefab for Npc {
         let next = me.position() + (me.velocity() * TICK_SECONDS).as_dvec3();
         let mut is_clear = is_over(here, next) || is_over(cx.container_at(next), next);
         // One that was seeded in a wall walks out of it.
-        let meets = |solid: &Solid| solid.distance(next) < BODY_RADIUS && solid.distance(me.position()) >= BODY_RADIUS;
+        let meets = |solid: &Solid| {
+            solid.distance(next) < BODY_RADIUS && solid.distance(me.position()) >= BODY_RADIUS
+        };
         cx.solids(next, BODY_RADIUS, |solid| is_clear &= !meets(solid));
         if is_clear {
             cx.set_position(next);

@@ -100,7 +100,12 @@ impl Prefab for Pawn {
             cx.send(ship, &LeaveHelm(player));
         }
         let (me, tick, is_alive) = (cx.me(), cx.tick(), self.is_alive());
-        Referee::of(cx).report(|| Report::Stood { id: me.id(), tick, position: me.world_position(), is_alive });
+        Referee::of(cx).report(|| Report::Stood {
+            id: me.id(),
+            tick,
+            position: me.world_position(),
+            is_alive,
+        });
     }
 
     fn write_owner_state(&self, out: &mut Writer<'_>) {
@@ -156,7 +161,9 @@ impl Pawn {
     /// Works the nearest door or kicks the nearest crate. With neither at hand, takes or leaves a ship's helm.
     fn use_nearest(&mut self, cx: &mut Context<'_, Self>, aim: Vec3) {
         let me = cx.me();
-        let usable = cx.solid_near(me.position(), ARM_LENGTH).filter(|other| other.is::<Door>() || other.is::<Crate>());
+        let usable = cx
+            .solid_near(me.position(), ARM_LENGTH)
+            .filter(|other| other.is::<Door>() || other.is::<Crate>());
         let gaps = usable.flat_map(|other| other.solids().map(move |solid| (solid, other)));
         let gaps = gaps.map(|(solid, other)| (solid.distance(me.position()), other.id(), other.is::<Door>()));
         match gaps.filter(|(gap, ..)| *gap <= ARM_LENGTH).min_by(|a, b| a.0.total_cmp(&b.0)) {

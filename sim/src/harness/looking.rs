@@ -29,7 +29,7 @@ impl Harness {
     /// In its carrier's space, if it is aboard one.
     #[track_caller]
     pub fn position_in_space(&self, entity: impl Into<EntityId>) -> DVec3 {
-        self.entity(entity).position()
+        self.entity(entity).local_position()
     }
 
     /// By the name that it was placed or spawned with.

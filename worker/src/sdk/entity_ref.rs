@@ -90,6 +90,11 @@ impl<'a> EntityRef<'a> {
         self.motion().spin
     }
 
+    /// Its position in its own space: its carrier's, if it is aboard one.
+    pub fn local_position(&self) -> DVec3 {
+        self.pose.position_in_space(self.vantage.world)
+    }
+
     /// Its position in the world, whatever it and the looker are aboard.
     pub fn world_position(&self) -> DVec3 {
         self.vantage.in_world(&self.pose).frame.origin
