@@ -247,8 +247,8 @@ impl Sim {
             .expect("no process has that metric")
     }
 
-    /// The same, of the series that has this label value.
-    pub fn series(&self, name: &str, label: &str) -> u64 {
+    /// The sum of the series that have this label value.
+    pub fn labelled(&self, name: &str, label: &str) -> u64 {
         self.nodes.iter().filter_map(|node| node.metric(name, Some(label))).sum()
     }
 

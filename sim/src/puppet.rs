@@ -54,6 +54,13 @@ impl Puppet {
         self.links.send_to_all([to], delivery, message);
     }
 
+    /// Returns false, and dials, if the link is not up yet.
+    pub fn send_to_worker<'m>(&mut self, now: Now, worker: u16, message: &impl Wire<'m>) -> bool {
+        let is_up = self.links.want(now, worker, &self.topology);
+        self.links.send_to_all(is_up.then_some(Peer::Worker(worker)), Delivery::Reliable, message);
+        is_up
+    }
+
     pub fn messages(&self) -> impl Iterator<Item = Message<'_>> {
         self.log.iter().map(Received::message)
     }

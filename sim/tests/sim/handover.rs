@@ -72,7 +72,7 @@ fn every_tick_has_its_input_and_its_report_however_far_apart_the_workers_are() {
                 .collect()
         };
         let (before, handovers) = (missed(&sim), sim.metric("nebula_handovers_total"));
-        sim.run_ms(10_000);
+        sim.run_ms(15_000);
         assert_eq!(missed(&sim), before, "{one_way_ms} ms");
         assert!(sim.metric("nebula_handovers_total") >= handovers + 40);
         assert_eq!(sim.metric("nebula_caught_up_ticks_total") > 0, one_way_ms > 0);
@@ -215,7 +215,7 @@ fn handovers_go_on_without_the_control_plane() {
     sim.run_ms(1000);
     let (workers, handovers) = (sim.rows().workers.clone(), sim.metric("nebula_handovers_total"));
     sim.stop_control_plane();
-    sim.run_ms(15_000);
+    sim.run_ms(25_000);
     assert!(sim.metric("nebula_handovers_total") >= handovers + 45);
     sim.start_control_plane();
     sim.run_ms(3000);

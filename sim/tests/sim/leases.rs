@@ -180,6 +180,7 @@ fn entities_move_to_a_build_with_other_fields_and_back() {
 
             impl Prefab for $name {
                 const ID: u16 = 20;
+                const NAME: &'static str = "Relic";
                 type Input = ();
                 fn tick(&mut self, _: &mut Context<'_, Self>) {}
             }

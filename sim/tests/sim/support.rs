@@ -25,9 +25,9 @@ pub fn at(x: f64, z: f64) -> DVec3 {
     DVec3::new(x, 0.0, z)
 }
 
-/// Back and forth over the seam at x = 0.
+/// Back and forth over the seam at x = 0, just slowly enough to be handed over each time.
 pub fn shuttle(lane: usize) -> Vec<DVec3> {
-    vec![at(2.5, lane as f64 * 0.5), at(-2.5, lane as f64 * 0.5)]
+    vec![at(3.75, lane as f64 * 0.5), at(-3.75, lane as f64 * 0.5)]
 }
 
 /// A call to a pawn, as a client writes it.

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use nebula_peers::Peer;
 use nebula_transport::Delivery;
 use nebula_wire::glam::DVec3;
-use nebula_wire::{Now, Tick};
+use nebula_wire::Now;
 
 use super::Worker;
 use super::lateral::{Lateral, Notice, Query};
@@ -108,26 +108,29 @@ impl Worker {
         Whereabouts { worker: if entity.worker == 0 { self.links.me.index } else { entity.worker }, ..entity }
     }
 
-    /// At least this worker, if no other has any of the area.
+    /// A part of the area that nobody has counts as worker 0.
     fn workers_around(&self, centre: DVec3, radius: f64) -> BTreeSet<u16> {
         let mut workers = BTreeSet::new();
         if let Some(world) = self.topology.world().filter(|_| centre.is_finite()) {
             let mut add = |container| {
                 let holder = self.topology.holder(container);
-                workers.extend(holder.worker.into_iter().chain(holder.outgoing));
+                workers.extend(holder.outgoing.into_iter().chain([holder.worker.unwrap_or(0)]));
             };
             add(world.container_at(centre));
             world.overlapping(centre - radius, centre + radius, add);
         }
         let holds = self.holds.leased.iter().filter(|(_, at, size)| at.distance(centre) <= size + radius);
         workers.extend(holds.map(|(worker, ..)| *worker));
-        workers.extend(workers.is_empty().then_some(self.links.me.index));
+        workers.extend(workers.is_empty().then_some(0));
         workers
     }
 
     fn send_notice(&mut self, now: Now, worker: u16, notice: &Notice<'_>, sequenced: bool) {
         if worker == self.links.me.index {
             return self.on_notice(now, notice);
+        }
+        if worker == 0 {
+            return self.answer(now, notice, None);
         }
         let message = Lateral::Notice(notice.clone());
         self.links.want(now, worker, &self.topology);
@@ -146,8 +149,12 @@ impl Worker {
         if answer.is_none() {
             self.metrics.bad_call.inc();
         }
+        self.answer(now, notice, answer);
+    }
+
+    fn answer(&mut self, now: Now, notice: &Notice<'_>, answer: Option<Vec<u8>>) {
         if let Some(Query { from, id, of }) = notice.query {
-            let args = answer.filter(|bytes| bytes.len() < usize::from(i16::MAX as u16));
+            let args = answer.filter(|bytes| bytes.len() < Packed::MAX_ARGS);
             let enclosure = Enclosure::Answer { id, of, is_given: args.is_some() };
             let call = Packed { args: args.unwrap_or_default(), ..Packed::default() };
             self.send_letter(now, from, Letter::new(Whereabouts::default(), call, enclosure, None));
@@ -156,7 +163,7 @@ impl Worker {
 
     pub(super) fn on_strike(&mut self, now: Now, mut strike: Strike) {
         if let Some(world) = self.topology.world() {
-            let tick: Tick = strike.reach.tick;
+            let tick = strike.reach.tick;
             strike.search(Vantage { entities: &self.entities, world, tick }, self.links.me.index);
         }
         self.relay_strike(now, strike);
@@ -181,7 +188,7 @@ impl Worker {
 
     fn next_in_reach(&self, strike: &Strike) -> Option<u16> {
         let (world, reach) = (self.topology.world()?, strike.reach);
-        let is_new = |worker: &u16| !strike.visited.contains(worker);
+        let is_new = |worker: &u16| *worker != 0 && !strike.visited.contains(worker);
         if !reach.is_ray() {
             return self.workers_around(reach.origin, reach.range).into_iter().find(is_new);
         }

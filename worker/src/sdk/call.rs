@@ -29,7 +29,7 @@ wire_structs! {
 
 impl Packed {
     /// Leaves room for an envelope in a 16-bit length.
-    const MAX_ARGS: usize = 65_000;
+    pub const MAX_ARGS: usize = 65_000;
     const MAX_SEQUENCED_ARGS: usize = 368;
 
     pub fn new<C: Call>(call: &C) -> Self {
