@@ -4,7 +4,7 @@
 //! shells that own sockets and clocks are replaced, so a seed replays exactly. [`Sim`] checks on every tick that
 //! each entity has one writer, that none vanishes or doubles, and that none loses or repeats a tick.
 //!
-//! A game's own tests start from [`Harness`].
+#![doc = include_str!("../README.md")]
 
 mod checker;
 mod control;

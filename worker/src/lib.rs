@@ -3,6 +3,7 @@
 // The derive macros name this crate.
 extern crate self as nebula;
 
+pub mod guide;
 mod runtime;
 mod sdk;
 mod shell;
