@@ -21,6 +21,7 @@ mod liveness;
 mod members;
 mod quarantine;
 mod rollback;
+mod saves;
 mod sessions;
 mod status;
 #[cfg(test)]
@@ -46,6 +47,7 @@ use self::liveness::Life;
 pub use self::liveness::{Cause, ProbeResult};
 use self::quarantine::Quarantine;
 use self::rollback::{Fate, Past};
+use self::saves::Saves;
 use self::sessions::Sessions;
 use self::status::Reports;
 use crate::records::{Batch, GatewayRecord, LeaseRecord, Saved, WorkerRecord, Writes};
@@ -163,6 +165,7 @@ pub struct Ledger {
     directory: Directory,
     interiors: Interiors,
     builds: Builds,
+    saves: Saves,
     reports: Reports,
     lives: BTreeMap<Member, Life>,
     streams: BTreeMap<StreamId, Member>,
@@ -199,6 +202,7 @@ impl Ledger {
             directory: Directory::default(),
             interiors: saved.leases.keys().filter_map(|id| interior_of(id)).collect(),
             builds: Builds::default(),
+            saves: Saves::default(),
             reports: Reports::default(),
             lives: BTreeMap::new(),
             streams: BTreeMap::new(),
@@ -250,6 +254,7 @@ impl Ledger {
                 self.update_directory(id, listed, unlisted)
             }
             (Role::Worker, ToLedger::Find { key }) => self.answer_find(member.id, key),
+            (Role::Worker, ToLedger::Save(batch)) => self.queue_saves(member.id, *batch),
             (Role::Worker, ToLedger::MoreIds) => {
                 let ids = self.issue_ids();
                 self.reply(stream, FromLedger::Ids(ids));
@@ -364,6 +369,11 @@ impl Ledger {
 
     /// Every change to a watched row goes through here, so that it is saved and then announced.
     fn change(&mut self, change: Change) {
+        match &change {
+            Change::World(_) => self.look_for_strays(),
+            Change::WorkerGone(id) => self.doubt_saves_of(id),
+            _ => {}
+        }
         if let Change::Lease(row) = &change {
             self.note_new_owner(row);
         }

@@ -5,6 +5,7 @@ mod http;
 mod leader;
 mod listener;
 mod metrics;
+mod saves;
 mod stream;
 #[cfg(test)]
 mod tests;

@@ -1,5 +1,6 @@
 //! Saving the ledger. A store knows tables and transactions, and nothing of what the rows mean.
 
+mod entities;
 mod postgres;
 mod sqlite;
 #[cfg(test)]
@@ -17,10 +18,16 @@ use serde_json::{Map, Value};
 
 pub use self::postgres::Postgres;
 pub use self::sqlite::Sqlite;
+use crate::archive::EntityStore;
 use crate::records::{BackendRecords, Batch, Saved, Writes};
 
 /// Displays as a name for messages, which never has a password in it.
 pub trait Store: Display + Send {
+    type Entities: EntityStore + 'static;
+
+    /// Another connection, for the saved entities.
+    fn entities(&self) -> Result<Self::Entities>;
+
     /// Brings the schema up to date. Fails with [`NewerSchema`] if it is ahead of this build.
     fn migrate(&mut self) -> impl Future<Output = Result<()>> + Send;
 

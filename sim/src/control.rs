@@ -3,7 +3,9 @@
 use std::time::Instant;
 
 use nebula_api::{LinkEvent, ToLedger};
-use nebula_controlplane::{Config, Ledger, Output, ProbeResult, Saved, StreamId, TIMER_INTERVAL, next_term};
+use nebula_controlplane::{
+    Archive, Config, Ledger, MemoryStore, Output, ProbeResult, Saved, StreamId, TIMER_INTERVAL, next_term,
+};
 use nebula_operator::{Action, Desired, Instance, Orchestrator};
 use nebula_wire::Now;
 
@@ -14,6 +16,8 @@ pub(crate) struct Control {
     pub ledger: Option<Ledger>,
     /// What a store would hold.
     saved: Saved,
+    pub entities: MemoryStore,
+    archive: Archive,
     next_timer: Instant,
     streams: StreamId,
 
@@ -29,6 +33,8 @@ impl Control {
         let mut control = Self {
             ledger: None,
             saved,
+            entities: MemoryStore::default(),
+            archive: Archive::new(0),
             next_timer: now.mono,
             streams: 0,
             desired,
@@ -42,6 +48,7 @@ impl Control {
 
     pub fn start(&mut self, now: Now) {
         self.saved.term = next_term(self.saved.term, now.wall);
+        self.archive = Archive::new(self.saved.term);
         self.ledger = Some(Ledger::new(Config::default(), now, self.saved.clone()));
     }
 
@@ -89,6 +96,11 @@ impl Control {
                     other => actions.push(other),
                 }
             }
+        }
+        while let Some(job) = ledger.poll_job() {
+            ledger.finish_job(
+                self.entities.perform(&mut self.archive, &job).expect("the store is this leader's"),
+            );
         }
         while let Some(batch) = ledger.poll_batch(now) {
             self.saved.apply(batch);

@@ -73,6 +73,7 @@ impl Ledger {
         self.review_builds();
         if resuming {
             self.directory.expect(&id);
+            self.doubt_saves_of(&id);
         }
         self.sessions.forget_pawns_of(&id);
         self.sessions.note_pawns(&id, &pawns, &[]);

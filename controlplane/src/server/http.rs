@@ -11,12 +11,13 @@ use axum::middleware;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use nebula_api::{DrainRequest, ErrorBody, MoveRequest, STREAM_PATH, Status};
+use nebula_api::{DrainRequest, ErrorBody, MoveRequest, STREAM_PATH, SavedEntity, Status};
 use nebula_auth::Keyring;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::leader::Input;
 use super::{Route, stream};
+use crate::archive::{Done, Job};
 use crate::ledger::{Ledger, Refusal};
 
 const MAX_BODY: usize = 16 << 10;
@@ -92,6 +93,16 @@ async fn call<T: Send + 'static>(
     }));
     inputs(route)?.send(call).await.map_err(|_| Failure::leader_changed())?;
     answer.await.map_err(|_| Failure::leader_changed())
+}
+
+/// Does [`Job::Export`] or [`Job::Erase`], and gives the entity as it was.
+async fn saved_entity(route: Routes, job: Job) -> Result<Option<SavedEntity>, Failure> {
+    let (sender, answer) = oneshot::channel();
+    inputs(route)?.send(Input::Request((job, Some(sender)))).await.map_err(|_| Failure::leader_changed())?;
+    match answer.await {
+        Ok(Done::Rows(mut rows)) => Ok(rows.pop()),
+        _ => Err(Failure(StatusCode::SERVICE_UNAVAILABLE, "the store is busy; try again".to_owned())),
+    }
 }
 
 struct Failure(StatusCode, String);

@@ -14,15 +14,20 @@ use nebula_api::backend::{Answer, Report};
 use nebula_wire::Now;
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval, sleep, timeout, timeout_at};
 
+use super::saves::{Clerk, Request};
 use super::{Instance, Route};
+use crate::archive::{Archive, Done};
 use crate::ledger::{Ledger, Output, Probe, ProbeResult, StreamId, TIMER_INTERVAL};
 use crate::records::{Batch, Saved};
 use crate::store::{Edits, Leadership, Store};
 
 /// A full queue makes senders wait, which pushes back on their sockets.
 const INPUT_QUEUE: usize = 8192;
+/// One place is kept for the ledger's own job.
+const REQUEST_QUEUE: usize = 64;
 const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 const METRICS_INTERVAL: Duration = Duration::from_secs(1);
@@ -35,6 +40,9 @@ pub enum Input {
     Message(StreamId, ToLedger),
     Closed(StreamId),
     Probed(Probe, ProbeResult),
+    /// A job for the archive that is not the ledger's.
+    Request(Request),
+    Archived(Done),
     /// Where the answers to a question go.
     Listen(u64, mpsc::UnboundedSender<Answer>),
     /// The reply is held until everything that the call saw or did is committed.
@@ -50,6 +58,7 @@ struct Term<'a> {
     streams: HashMap<StreamId, mpsc::Sender<Utf8Bytes>>,
     replies: Vec<Reply>,
     listeners: HashMap<u64, mpsc::UnboundedSender<Answer>>,
+    clerk: mpsc::Sender<Request>,
     timer: Interval,
     metrics_due: Instant,
 }
@@ -59,10 +68,34 @@ impl Instance {
     pub(super) async fn lead(
         &self,
         store: &mut impl Store,
-        mut leadership: Leadership,
+        leadership: Leadership,
         saved: Saved,
     ) -> Result<()> {
-        let (sender, inputs) = mpsc::channel(INPUT_QUEUE);
+        let (inputs, (requester, requests)) = (mpsc::channel(INPUT_QUEUE), mpsc::channel(REQUEST_QUEUE));
+        let clerk = Clerk {
+            store: store.entities()?,
+            archive: Archive::new(leadership.term),
+            inputs: inputs.0.clone(),
+            job_seconds: self.metrics.save_seconds.clone(),
+            errors: self.metrics.store_errors.clone(),
+        };
+        let mut tasks = JoinSet::new();
+        tasks.spawn(clerk.work(requests));
+        tokio::select! {
+            biased;
+            outcome = self.keep_ledger(store, leadership, saved, inputs, requester) => outcome,
+            Some(outcome) = tasks.join_next() => outcome?,
+        }
+    }
+
+    async fn keep_ledger(
+        &self,
+        store: &mut impl Store,
+        mut leadership: Leadership,
+        saved: Saved,
+        (sender, inputs): (mpsc::Sender<Input>, mpsc::Receiver<Input>),
+        clerk: mpsc::Sender<Request>,
+    ) -> Result<()> {
         self.set_route(Route::Here(sender.clone()));
         let mut timer = interval(TIMER_INTERVAL);
         timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -74,6 +107,7 @@ impl Instance {
             streams: HashMap::new(),
             replies: Vec::new(),
             listeners: HashMap::new(),
+            clerk,
             timer,
             metrics_due: Instant::now(),
         };
@@ -174,6 +208,9 @@ impl Term<'_> {
                 Input::Message(..) => {}
                 Input::Closed(stream) => self.close(stream),
                 Input::Probed(probe, result) => self.ledger.handle_probe(now, probe, result),
+                Input::Request(request) if self.clerk.capacity() > 1 => drop(self.clerk.try_send(request)),
+                Input::Request(_) => {}
+                Input::Archived(done) => self.ledger.finish_job(done),
                 Input::Call(call) => self.replies.push(call(&mut self.ledger)),
             }
         }
@@ -185,6 +222,9 @@ impl Term<'_> {
                 self.metrics_due = Instant::now() + METRICS_INTERVAL;
                 self.instance.metrics.observe(&mut self.ledger);
             }
+        }
+        if let Some(job) = self.ledger.poll_job() {
+            self.clerk.try_send((job, None)).ok();
         }
     }
 

@@ -10,6 +10,9 @@ use crate::ledger::{Cause, Ledger, Role};
 
 pub struct Metrics {
     pub commit_seconds: Histogram,
+    pub save_seconds: Histogram,
+    strays: IntGauge,
+    restored: IntCounter,
     pub store_errors: IntCounter,
     pub lagging_streams: IntCounter,
     leader: IntGauge,
@@ -37,6 +40,8 @@ impl Metrics {
         let opts = |name, help| Opts::new(name, help).namespace("nebula").subsystem("controlplane");
         let commits = HistogramOpts::from(opts("commit_seconds", "Time to commit one batch"))
             .buckets(exponential_buckets(0.0005, 2.0, 13)?);
+        let saves = HistogramOpts::from(opts("save_seconds", "Time for one read or write of saved entities"))
+            .buckets(exponential_buckets(0.0005, 2.0, 16)?);
         let verdicts = opts("verdicts_total", "Processes removed from the ledger");
         let lagging = opts("lagging_streams_total", "Streams closed because their reader fell behind");
         let metrics = Self {
@@ -44,6 +49,15 @@ impl Metrics {
             store_errors: add(
                 registry,
                 IntCounter::with_opts(opts("store_errors_total", "Failed calls to the store")),
+            )?,
+            save_seconds: add(registry, Histogram::with_opts(saves))?,
+            strays: add(
+                registry,
+                IntGauge::with_opts(opts("unrestored_entities", "Saved entities that wait for a worker")),
+            )?,
+            restored: add(
+                registry,
+                IntCounter::with_opts(opts("restored_entities_total", "Saved entities sent to workers")),
             )?,
             lagging_streams: add(registry, IntCounter::with_opts(lagging))?,
             leader: add(
@@ -106,6 +120,9 @@ impl Metrics {
         self.quarantined.set(status.leases.iter().filter(|lease| lease.quarantined).count() as i64);
         self.rollbacks.inc_by(ledger.take_rollbacks());
         self.pending_commands.set(ledger.pending_commands() as i64);
+        let (waiting, restored) = ledger.take_restores();
+        self.strays.set(waiting as i64);
+        self.restored.inc_by(restored);
         self.leader.set(1);
     }
 
@@ -115,6 +132,7 @@ impl Metrics {
         self.leases.reset();
         [
             &self.leader,
+            &self.strays,
             &self.pending_commands,
             &self.gateways,
             &self.players,

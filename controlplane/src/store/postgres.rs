@@ -3,10 +3,12 @@
 //! It leaves nothing on the connection between transactions (no named statement, lock or setting), so it
 //! works through a pooler in transaction mode.
 
+mod entities;
 mod tls;
 mod url;
 
 use std::fmt;
+use std::sync::Arc;
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
@@ -20,7 +22,10 @@ use super::{
     ADVANCE, CREATE_MIGRATIONS, Edits, LATEST_MIGRATION, Leadership, Row, Store, Table, migration_script,
 };
 
-const MIGRATIONS: &[&str] = &[include_str!("../../migrations/postgres/0001_ledger.sql")];
+const MIGRATIONS: &[&str] = &[concat!(
+    include_str!("../../migrations/postgres/0001_ledger.sql"),
+    include_str!("../../migrations/postgres/0001_entities.sql")
+)];
 
 /// Any number will do, as long as every instance takes the same one.
 const MIGRATION_LOCK: &str = "SELECT pg_advisory_xact_lock(7080)";
@@ -33,7 +38,7 @@ const HEARTBEATS: &str = "UPDATE workers SET heartbeat_at = to_timestamp((beat->
                           FROM json_array_elements($1::json) AS beat WHERE id = beat->>0";
 
 pub struct Postgres {
-    settings: Settings,
+    settings: Arc<Settings>,
     /// Taken for each use and put back only after a success. So a connection to a demoted primary, or one
     /// whose caller gave up waiting, is never used again.
     idle: Option<Connection>,
@@ -55,7 +60,7 @@ impl Postgres {
     pub fn new(url: &str) -> Result<Self> {
         let settings = Settings::parse(url, |name| std::env::var(name).ok())?;
         tls::client_config(&settings.tls)?;
-        Ok(Self { settings, idle: None })
+        Ok(Self { settings: settings.into(), idle: None })
     }
 
     async fn connection(&mut self) -> Result<Connection> {
@@ -76,6 +81,12 @@ impl fmt::Display for Postgres {
 }
 
 impl Store for Postgres {
+    type Entities = Self;
+
+    fn entities(&self) -> Result<Self> {
+        Ok(Self { settings: self.settings.clone(), idle: None })
+    }
+
     async fn migrate(&mut self) -> Result<()> {
         let mut connection = self.connection().await?;
         let transaction = connection.client.transaction().await?;

@@ -1,5 +1,7 @@
 //! The embedded store, for a mesh on one machine.
 
+mod entities;
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,6 +12,7 @@ use rusqlite::{Connection, TransactionBehavior, params, params_from_iter};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
+use self::entities::SqliteEntities;
 use super::{
     ADVANCE, CREATE_MIGRATIONS, Edits, LATEST_MIGRATION, Leadership, Row, Store, Table, migration_script,
 };
@@ -38,6 +41,17 @@ impl Sqlite {
         Ok(Self { path: path.to_owned(), connection: Arc::new(Mutex::new(connection)) })
     }
 
+    async fn migrate_to(&self, migrations: &'static [&str]) -> Result<()> {
+        self.run(|connection| {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            transaction.execute_batch(CREATE_MIGRATIONS)?;
+            let found: u32 = transaction.query_row(LATEST_MIGRATION, [], |row| row.get(0))?;
+            transaction.execute_batch(&migration_script(migrations, found as usize)?)?;
+            Ok(transaction.commit()?)
+        })
+        .await
+    }
+
     /// Work that its caller gave up on still finishes before the next begins.
     async fn run<T: Send + 'static>(
         &self,
@@ -55,15 +69,14 @@ impl fmt::Display for Sqlite {
 }
 
 impl Store for Sqlite {
+    type Entities = SqliteEntities;
+
+    fn entities(&self) -> Result<SqliteEntities> {
+        Self::open(&self.path.with_added_extension("entities")).map(SqliteEntities)
+    }
+
     async fn migrate(&mut self) -> Result<()> {
-        self.run(|connection| {
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            transaction.execute_batch(CREATE_MIGRATIONS)?;
-            let found: u32 = transaction.query_row(LATEST_MIGRATION, [], |row| row.get(0))?;
-            transaction.execute_batch(&migration_script(MIGRATIONS, found as usize)?)?;
-            Ok(transaction.commit()?)
-        })
-        .await
+        self.migrate_to(MIGRATIONS).await
     }
 
     async fn read(&mut self, table: Table) -> Result<Vec<Row>> {

@@ -12,6 +12,7 @@ mod link;
 mod messages;
 mod mirror;
 mod rows;
+mod saves;
 mod status;
 
 pub use client::{Client, ClientError, ControlPlaneUrl, root_cause};
@@ -21,4 +22,5 @@ pub use link::Link;
 pub use messages::*;
 pub use mirror::Mirror;
 pub use rows::*;
+pub use saves::*;
 pub use status::*;

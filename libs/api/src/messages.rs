@@ -10,7 +10,7 @@ use std::time::Duration;
 use nebula_world::WorldSpec;
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, Listing, Location, PoolReport, Snapshot};
+use crate::{Archived, Change, Listing, Location, PoolReport, SaveBatch, Snapshot};
 
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -81,6 +81,9 @@ pub enum ToLedger {
         key: String,
     },
 
+    /// From a worker. Answered with a receipt.
+    Save(Box<SaveBatch>),
+
     /// A gateway wants the one connection of `identity`. Answered with `Granted` or `Refused`.
     Claim {
         claim: u64,
@@ -124,6 +127,7 @@ pub enum FromLedger {
     Snapshot(Snapshot),
     /// One commit's changes.
     Changes(Vec<Change>),
+    Archived(Archived),
     Found {
         key: String,
         found: Option<Location>,

@@ -1,0 +1,36 @@
+-- Saved entities. A row that has a holder is in play on that incarnation of a worker.
+CREATE TABLE entities (
+    key text PRIMARY KEY,
+    net_id integer NOT NULL,
+    epoch integer NOT NULL,
+    tick integer NOT NULL,
+    holder text,
+    deleted boolean NOT NULL,
+    prefab text NOT NULL,
+    name text,
+    carrier integer,
+    x real NOT NULL,
+    y real NOT NULL,
+    z real NOT NULL,
+    state blob NOT NULL,
+    saved_at text NOT NULL
+);
+CREATE INDEX entities_by_net_id ON entities (net_id);
+CREATE INDEX entities_by_name ON entities (name) WHERE name IS NOT NULL;
+CREATE INDEX entities_in_play ON entities (holder) WHERE holder IS NOT NULL;
+CREATE INDEX entities_deleted ON entities (tick) WHERE deleted;
+
+-- Fields that are loaded on demand.
+CREATE TABLE entity_parts (
+    key text,
+    field text,
+    value blob NOT NULL,
+    PRIMARY KEY (key, field)
+);
+
+-- One row, which does for saves what `leadership` does for the ledger. Being apart, neither waits for the other.
+CREATE TABLE entity_fence (
+    term integer NOT NULL,
+    writes integer NOT NULL
+);
+INSERT INTO entity_fence VALUES (0, 0);

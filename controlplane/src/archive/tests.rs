@@ -1,0 +1,161 @@
+//! One story, told to each store. Postgres hears it when `TEST_DATABASE_URL` names an empty database.
+
+use super::*;
+
+fn entity(key: &str, net_id: u64, (epoch, tick): (u32, u64), state: &str) -> SavedEntity {
+    SavedEntity {
+        key: key.into(),
+        net_id,
+        epoch,
+        tick,
+        holder: Some("w1/1".into()),
+        prefab: "Chest".into(),
+        position: [1e7, -0.1, 3.0],
+        state: Bytes(state.into()),
+        ..SavedEntity::default()
+    }
+}
+
+fn part(field: &str, value: &str) -> (String, Bytes) {
+    (field.into(), Bytes(value.into()))
+}
+
+struct Leader<'a, S> {
+    store: &'a mut S,
+    archive: Archive,
+}
+
+impl<S: EntityStore> Leader<'_, S> {
+    async fn send(&mut self, batch: SaveBatch) -> Receipt {
+        let job =
+            Job::Save { batches: vec![("w2/1".into(), batch)], living: vec!["w1/1".into(), "w2/1".into()] };
+        let Done::Saved(mut receipts) = self.archive.perform(self.store, &job).await.unwrap() else {
+            panic!()
+        };
+        receipts.remove(0)
+    }
+
+    /// Returns who was disowned.
+    async fn save(&mut self, save: SavedEntity) -> Vec<u64> {
+        self.send(SaveBatch { saves: vec![save], ..SaveBatch::default() }).await.disowned
+    }
+
+    async fn log_in(&mut self, net_id: u64, insists: bool) -> Option<LoggedIn> {
+        let logins = vec![Login { key: ADA.into(), net_id, insists }];
+        self.send(SaveBatch { logins, ..SaveBatch::default() }).await.logins.pop()
+    }
+
+    async fn rows(&mut self, job: Job) -> Vec<SavedEntity> {
+        let Done::Rows(rows) = self.archive.perform(self.store, &job).await.unwrap() else { panic!() };
+        rows
+    }
+
+    async fn state(&mut self, key: &str) -> Option<String> {
+        let row = self.rows(Job::Export(Lookup::Key(key.into()))).await.pop()?;
+        Some(String::from_utf8(row.state.0).unwrap())
+    }
+}
+
+const ADA: &str = "identity:ada'; --\"";
+const CHEST: &str = "entity:18446744073709551615";
+
+async fn the_newest_save_wins_and_no_save_undoes_a_delete(leader: &mut Leader<'_, impl EntityStore>) {
+    let mut chest = entity(CHEST, u64::MAX, (u32::MAX - 1, 50), "full");
+    (chest.name, chest.carrier, chest.parts) =
+        (Some("loot".into()), Some(1 << 63), vec![part("items", "a\0b")]);
+    leader.save(chest.clone()).await;
+    for lookup in [Lookup::Name("loot".into()), Lookup::NetId(u64::MAX)] {
+        assert_eq!(leader.rows(Job::Export(lookup)).await, [chest.clone()]);
+    }
+    for late in [(u32::MAX - 1, 49), (3, 99)] {
+        assert_eq!(leader.save(entity(CHEST, u64::MAX, late, "late")).await, [0; 0]);
+    }
+    assert_eq!(leader.state(CHEST).await.unwrap(), "full");
+    leader.save(entity(CHEST, u64::MAX, (u32::MAX, 10), "handed over")).await;
+    assert_eq!(leader.state(CHEST).await.unwrap(), "handed over");
+
+    let ask = || SaveBatch {
+        probes: vec!["scene:1".into(), CHEST.into()],
+        parts: vec![(CHEST.into(), "gold".into()), (CHEST.into(), "items".into())],
+        ..SaveBatch::default()
+    };
+    assert_eq!(leader.send(ask()).await.parts, [None, Some(Bytes("a\0b".into()))]);
+
+    assert_eq!(leader.rows(Job::Erase(Lookup::NetId(u64::MAX))).await.len(), 1);
+    assert_eq!(leader.save(entity(CHEST, u64::MAX, (u32::MAX, 999), "late")).await, [u64::MAX]);
+    let receipt = leader.send(ask()).await;
+    assert_eq!(
+        (leader.state(CHEST).await, receipt.parts, receipt.found),
+        (None, vec![None; 2], vec![CHEST.into()])
+    );
+}
+
+async fn a_player_has_one_pawn_at_a_time(leader: &mut Leader<'_, impl EntityStore>) {
+    assert_eq!(leader.log_in(1, false).await.unwrap().row.state, Bytes::default());
+    assert!(leader.log_in(1, false).await.is_some() && leader.log_in(2, false).await.is_none());
+
+    leader.save(entity("entity:9", 9, (1, 5), "ship")).await;
+    leader.save(SavedEntity { holder: None, carrier: Some(9), ..entity(ADA, 1, (7, 5), "rich") }).await;
+    let LoggedIn { row, carrier } = leader.log_in(2, false).await.unwrap();
+    assert_eq!((row.state.0, carrier.unwrap().state.0), ("rich".into(), "ship".into()));
+    assert_eq!(leader.save(entity(ADA, 1, (8, 6), "stale")).await, [1]);
+    leader.save(entity(ADA, 2, (1, 7), "richer")).await;
+
+    assert_eq!(leader.log_in(3, true).await.unwrap().row.state.0, b"richer");
+    leader.rows(Job::Erase(Lookup::Key(ADA.into()))).await;
+    assert_eq!(leader.save(entity(ADA, 3, (1, 8), "late")).await, [3]);
+    assert_eq!(leader.log_in(4, false).await.unwrap().row.state, Bytes::default());
+}
+
+async fn only_the_entities_of_dead_holders_are_strays(leader: &mut Leader<'_, impl EntityStore>) {
+    leader.save(SavedEntity { holder: Some("w1/2".into()), ..entity("scene:4", 4, (1, 1), "door") }).await;
+    leader.save(SavedEntity { holder: None, ..entity("seeded:hall", 0, (0, 0), "") }).await;
+    let strays = leader.rows(Job::Survey { living: vec!["w1/1".into()] }).await;
+    assert_eq!(strays.iter().map(|row| row.key.as_str()).collect::<Vec<_>>(), ["scene:4"]);
+    assert_eq!(leader.rows(Job::Fetch { keys: vec!["scene:4".into()] }).await[0].state.0, b"door");
+}
+
+async fn tell_the_story(store: &mut impl EntityStore) {
+    let mut leader = Leader { store, archive: Archive::new(5) };
+    the_newest_save_wins_and_no_save_undoes_a_delete(&mut leader).await;
+    a_player_has_one_pawn_at_a_time(&mut leader).await;
+    only_the_entities_of_dead_holders_are_strays(&mut leader).await;
+
+    let mark = leader.send(SaveBatch::default()).await.mark;
+    let mut deposed = std::mem::replace(&mut leader.archive, Archive::new(6));
+    assert!(!leader.send(SaveBatch { mark, ..SaveBatch::default() }).await.rewound);
+    let ahead = StoreMark { writes: mark.writes + 1, ..mark };
+    let saves = vec![entity(ADA, 5, (1, 100), "the store never heard of this pawn")];
+    let receipt = leader.send(SaveBatch { mark: ahead, saves, ..SaveBatch::default() }).await;
+    assert!(receipt.rewound && receipt.disowned.is_empty());
+
+    let erase = Job::Erase(Lookup::Key("scene:4".into()));
+    assert!(deposed.perform(leader.store, &erase).await.is_err());
+    assert!(deposed.perform(leader.store, &erase).await.unwrap_err().is::<Deposed>());
+    assert!(leader.state("scene:4").await.is_some());
+}
+
+#[tokio::test]
+async fn in_memory() {
+    tell_the_story(&mut MemoryStore::default()).await;
+}
+
+#[cfg(feature = "server")]
+#[tokio::test]
+async fn in_sqlite() {
+    use crate::store::{Sqlite, Store};
+
+    let dir = tempfile::tempdir().unwrap();
+    tell_the_story(&mut Sqlite::open(&dir.path().join("ledger.db")).unwrap().entities().unwrap()).await;
+}
+
+#[cfg(feature = "server")]
+#[tokio::test]
+#[ignore = "needs TEST_DATABASE_URL"]
+async fn in_postgres() {
+    use crate::store::{Postgres, Store};
+
+    let mut store = Postgres::new(&std::env::var("TEST_DATABASE_URL").unwrap()).unwrap();
+    store.migrate().await.unwrap();
+    tell_the_story(&mut store.entities().unwrap()).await;
+}
