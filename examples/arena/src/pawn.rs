@@ -133,7 +133,7 @@ impl Pawn {
         cx.solids(position, reach, |solid| obstacles.solids.push(*solid));
         for other in cx.solid_near(position, reach).filter(|other| other.id() != me.id()) {
             if other.is::<Pawn>() {
-                obstacles.pawns.push(other.position());
+                obstacles.pawns.push(other.agreed_position());
             } else if other.is::<Crate>() || other.is::<Door>() || other.is::<Ship>() {
                 obstacles.solids.extend(other.solids());
             }

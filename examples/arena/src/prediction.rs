@@ -49,7 +49,7 @@ impl Movement for Walking {
         for (other, at) in step.near().filter(|(other, _)| shares_space(step, other, ship)) {
             let frame = Frame { origin: at.position, rotation: at.rotation.as_dquat() };
             match other.prefab_id {
-                Pawn::ID => obstacles.pawns.push(at.position),
+                Pawn::ID => obstacles.pawns.extend(step.agreed_position(other)),
                 prefab => obstacles.solids.extend(placed(shape(prefab), frame)),
             }
         }

@@ -3,7 +3,7 @@
 use std::any::{Any, TypeId};
 
 use nebula_wire::glam::{DVec3, Quat, Vec3};
-use nebula_wire::{DecodeError, Reader, Tick, Wire, Writer};
+use nebula_wire::{DecodeError, Reader, TICK_SECONDS, Tick, Wire, Writer, from_half3, to_half3};
 use nebula_world::{Container, Frame, Solid};
 
 use super::{PlayerId, Prefab};
@@ -106,6 +106,19 @@ impl<'a> EntityRef<'a> {
         let then = Vantage { tick, ..self.vantage };
         let pose = self.body.history.at(tick).filter(|_| tick <= self.vantage.tick)?;
         Some(then.in_world(&pose).frame)
+    }
+
+    /// Its position a tick before [`EntityRef::position`], carried forward by its velocity. Everyone has that news
+    /// in time, so contact that goes by it comes out the same wherever the two entities are simulated, and clients
+    /// predict it exactly. That holds up to 66 ms of round trip between processes.
+    pub fn agreed_position(&self) -> DVec3 {
+        let then = self.body.history.at(Tick(self.vantage.tick.0 - 1));
+        let Some(then) = then.filter(|then| space_of(then.container) == self.space) else {
+            return self.position();
+        };
+        // As it is sent.
+        let velocity = from_half3(to_half3(then.velocity));
+        then.position_in_space(self.vantage.world) + (velocity * TICK_SECONDS).as_dvec3()
     }
 
     /// The parts of its shape.

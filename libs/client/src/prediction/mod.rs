@@ -2,6 +2,7 @@
 
 mod easing;
 mod movement;
+mod trails;
 
 use std::collections::VecDeque;
 
@@ -29,8 +30,10 @@ const SURVEY_SECONDS: f32 = 0.5;
 pub struct Verdict {
     pub tick: u32,
     pub epoch: u32,
-    /// In metres: how far off the prediction was that the player had been shown, before any easing.
+    /// In metres, before any easing: how far off the prediction was that the client held, after earlier corrections.
     pub error: f64,
+    /// In metres: how far off the first prediction of the tick was, which is the one that the player saw.
+    pub first_error: f64,
     /// The worker's pose.
     pub pose: Pose,
     /// Whether the worker had this tick's input in time.
@@ -52,6 +55,8 @@ struct Predicted<M: Movement> {
     outcome: Option<(Pose, M::State)>,
     /// The pose before the tick, in the space of its outcome.
     start: Option<Pose>,
+    /// The outcome of its first run.
+    first: Option<Pose>,
 }
 
 /// Predicts the player's pawn, or a vehicle that the player drives. Pass it every [`Event`], and call
@@ -68,6 +73,9 @@ pub struct Predictor<M: Movement> {
     needs_replay: bool,
     events: Vec<Scheduled>,
     neighbours: Vec<u64>,
+    trails: trails::Trails,
+    /// The neighbours that have changed course since the last frame.
+    turned: Vec<u64>,
     surveyed_at: Option<u32>,
     verdicts: Vec<Verdict>,
     easing: Easing,
@@ -86,6 +94,8 @@ impl<M: Movement> Predictor<M> {
             needs_replay: false,
             events: Vec::new(),
             neighbours: Vec::new(),
+            trails: Default::default(),
+            turned: Vec::new(),
             surveyed_at: None,
             verdicts: Vec::new(),
             easing: Easing::default(),
@@ -110,6 +120,12 @@ impl<M: Movement> Predictor<M> {
                     state: state.state.to_vec(),
                 });
             }
+            Event::Moved { replica, tick, .. } if self.neighbours.binary_search(&replica.net_id).is_ok() => {
+                let has_turned = self.trails.note(replica, *tick);
+                if has_turned && !self.turned.contains(&replica.net_id) {
+                    self.turned.push(replica.net_id);
+                }
+            }
             // The first report may come before the first `advance`, and an event is reported only once.
             Event::ServerEvent { replica, event }
                 if self.vehicle.map_or(replica.owner_client_id != 0, |id| id == replica.net_id)
@@ -130,6 +146,7 @@ impl<M: Movement> Predictor<M> {
         while let Some(report) = self.reports.pop_front() {
             self.reconcile(client.view(), net_id, &report);
         }
+        self.heed_turns(client.view());
         self.replay(client.view(), net_id);
 
         let (ahead, mut fresh) = (&mut self.ahead, 0);
@@ -138,7 +155,7 @@ impl<M: Movement> Predictor<M> {
             Writer::append(bytes, |w| input.write(w)).expect("an input fits a datagram");
             // A clock that was set back sends some ticks again.
             while ahead.pop_back_if(|old| !is_after(tick, old.tick)).is_some() {}
-            ahead.push_back(Predicted { tick, input, outcome: None, start: None });
+            ahead.push_back(Predicted { tick, input, outcome: None, start: None, first: None });
             fresh += 1;
         };
         match self.vehicle {
@@ -198,8 +215,13 @@ impl<M: Movement> Predictor<M> {
         let tick = report.tick;
         // A carrier that has not been announced yet leaves the report without meaning.
         let Some(mut pose) = read_position(view, report) else { return };
-        let predicted = self.ahead.iter().find(|old| old.tick == tick).and_then(|old| old.outcome.clone());
-        let beside = |other: Pose| other.in_space(pose.carrier, |carrier| view.guess(carrier, tick));
+        let (first, predicted) = self
+            .ahead
+            .iter()
+            .find(|old| old.tick == tick)
+            .map_or((None, None), |old| (old.first, old.outcome.clone()));
+        let space = pose.carrier;
+        let beside = |other: Pose| other.in_space(space, |carrier| view.guess(carrier, tick));
         let expected = predicted.as_ref().and_then(|(expected, _)| beside(*expected));
         if let Some(guess) = expected.or_else(|| beside(view.guess(net_id, tick)?)) {
             (pose.rotation, pose.velocity) = (guess.rotation, guess.velocity);
@@ -209,12 +231,14 @@ impl<M: Movement> Predictor<M> {
             return tracing::debug!(net_id, "the game could not read an OwnerState");
         };
 
-        let error = expected.map(|expected| expected.position.distance(pose.position));
+        let [error, first_error] =
+            [expected, first.and_then(beside)].map(|guess| Some(guess?.position.distance(pose.position)));
         let had_input = report.last_input_tick == tick;
         self.verdicts.extend(error.map(|error| Verdict {
             tick,
             epoch: report.epoch,
             error,
+            first_error: first_error.unwrap_or(error),
             pose,
             had_input,
         }));
@@ -228,6 +252,21 @@ impl<M: Movement> Predictor<M> {
         self.confirmed = Some((tick, pose, state));
         while self.ahead.pop_front_if(|old| !is_after(old.tick, tick)).is_some() {}
         self.events.retain(|event| is_after(event.tick, tick));
+    }
+
+    /// What is about to be bumped into is better known now, and there is no need to wait until the worker says so.
+    fn heed_turns(&mut self, view: &View) {
+        let path = || self.ahead.iter().filter_map(|it| Some((it.tick, it.outcome.as_ref()?.0)));
+        let is_in_the_way = |net_id: u64| {
+            let reach = view.replica(net_id).and_then(|other| self.movement.reach(other));
+            reach.is_some_and(|reach| {
+                path().step_by(4).any(|(tick, own)| {
+                    let other = view.guess(net_id, tick).filter(|other| other.carrier == own.carrier);
+                    other.is_some_and(|other| other.position.distance(own.position) <= f64::from(reach))
+                })
+            })
+        };
+        self.needs_replay |= self.turned.drain(..).any(is_in_the_way);
     }
 
     fn replay(&mut self, view: &View, net_id: u64) {
@@ -253,11 +292,13 @@ impl<M: Movement> Predictor<M> {
             self.survey(view, net_id, tick, pose);
         }
         let (neighbours, events) = (&self.neighbours[..], &self.events[..]);
-        let step = Step { tick, view, net_id, carrier: pose.carrier, neighbours, events };
+        let step =
+            Step { tick, view, net_id, carrier: pose.carrier, neighbours, events, trails: &self.trails };
         self.movement.step(&mut pose, &mut state, &self.ahead[index].input, &step);
         let moved = self.change_space(view, tick, &pose);
         self.ahead[index].start =
             Some(moved.map_or(start, |moved| start.within(net_id, &pose).out_of(&moved)));
+        self.ahead[index].first.get_or_insert(moved.unwrap_or(pose));
         self.ahead[index].outcome = Some((moved.unwrap_or(pose), state));
         moved.map(|moved| [pose, moved])
     }
@@ -276,6 +317,7 @@ impl<M: Movement> Predictor<M> {
         self.neighbours.clear();
         self.neighbours.extend(near);
         self.neighbours.sort_unstable();
+        self.trails.keep(&self.neighbours);
         self.surveyed_at = Some(tick);
     }
 

@@ -1,8 +1,9 @@
 //! What a game supplies so that its pawn or vehicle can be predicted.
 
-use nebula_wire::glam::Vec3;
+use nebula_wire::glam::{DVec3, Vec3};
 use nebula_wire::{DecodeError, Reader, Wire, method_hash};
 
+use super::trails::Trails;
 use crate::{Pose, Replica, View};
 
 /// How one kind of steered entity moves. [`Movement::step`] should call the function that the prefab's `tick`
@@ -46,6 +47,7 @@ pub struct Step<'a> {
     pub(super) carrier: Option<u64>,
     pub(super) neighbours: &'a [u64],
     pub(super) events: &'a [Scheduled],
+    pub(super) trails: &'a Trails,
 }
 
 impl<'a> Step<'a> {
@@ -66,6 +68,20 @@ impl<'a> Step<'a> {
         self.neighbours
             .iter()
             .filter_map(move |id| Some((self.view.replica(*id)?, guess(*id)?.in_space(self.carrier, guess)?)))
+    }
+
+    /// What the worker's `EntityRef::agreed_position` gives for one of [`Step::near`], as far as is known.
+    pub fn agreed_position(&self, other: &Replica) -> Option<DVec3> {
+        let guess = |net_id| self.view.guess(net_id, self.tick.wrapping_sub(1));
+        let earlier = self.trails.before(other, self.tick.wrapping_sub(1));
+        let pose = match earlier {
+            Some((tick, container, transform)) => self
+                .view
+                .place(*container, transform)?
+                .coasted(f64::from(self.tick.wrapping_sub(*tick)) - 1.0),
+            None => guess(other.net_id)?,
+        };
+        Some(pose.in_space(self.carrier, guess)?.position)
     }
 
     /// The server events named `method` that the worker scheduled for this tick.
