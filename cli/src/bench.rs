@@ -6,6 +6,8 @@ mod live;
 mod mesh;
 mod plan;
 mod reassign;
+mod seams;
+mod ship;
 mod split;
 
 use std::fmt::Display;
@@ -28,6 +30,13 @@ pub struct Args {
 enum Case {
     /// Play on two workers, and report handovers and what a tick and a delivered update cost
     Mesh(mesh::Args),
+    /// Play a firefight across a seam and on one worker, and fail if a player could tell them apart
+    Seams(seams::Args),
+    /// A worker for `seams --real`
+    #[command(hide = true)]
+    SeamsWorker(Box<seams::WorkerArgs>),
+    /// Fly a full ship over a seam at 1,000 m/s, in the simulator, and report what its passengers felt
+    Ship(ship::Args),
     /// Time the planner on a large world
     Plan(plan::Args),
     /// Time moving a full container between workers
@@ -51,6 +60,14 @@ enum Case {
 pub fn run(Args { json, case }: Args) -> Result<()> {
     match case {
         Case::Mesh(args) => print(&mesh::run(args)?, json),
+        Case::Seams(args) => {
+            let report = seams::run(args)?;
+            print(&report, json)?;
+            anyhow::ensure!(report.failures.is_empty(), "{}", report.failures.join("; "));
+            Ok(())
+        }
+        Case::SeamsWorker(args) => seams::run_worker(*args),
+        Case::Ship(args) => print(&ship::run(args)?, json),
         Case::Plan(args) => print(&plan::run(args)?, json),
         Case::Move(args) => print(&reassign::run(args)?, json),
         Case::Split(args) => print(&split::run(args)?, json),

@@ -1,7 +1,8 @@
-//! `nebula-mesh bots`: real clients that walk the arena and report what they saw.
+//! `nebula-mesh bots`: real clients that play the arena and report what they saw.
 
 mod bot;
 pub mod report;
+mod senses;
 pub mod swarm;
 mod walk;
 
@@ -14,6 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use nebula_client::wire::glam::DAffine3;
 use nebula_client::wire::{MIN_CLIENT_VERSION, Now, PROTOCOL_VERSION};
 use nebula_client::{Config, Encryption, Fingerprint};
 use nebula_world::{Manifest, World};
@@ -46,9 +48,12 @@ pub struct Args {
     /// Datagrams that each bot sends a second. They carry an input for every tick, whatever the rate
     #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(2..=60))]
     input_rate: u32,
-    /// The mesh's world, so that bots keep inside it. Without it they learn its seams as they walk
+    /// The mesh's world, so that bots keep inside it and predict. Without it they learn its seams as they walk
     #[arg(short, long)]
     file: Option<PathBuf>,
+    /// Shoot, throw grenades and work doors. Without --file, the world is taken to be the built-in one
+    #[arg(long)]
+    fight: bool,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -68,8 +73,16 @@ pub fn run(args: Args) -> Result<()> {
         ..plan.config
     };
     plan.input_rate = args.input_rate;
-    if let Some(file) = &args.file {
-        plan.world = Some(Arc::new(World::new(&Manifest::read(file)?.world()?)?));
+    plan.fights = args.fight;
+    let manifest = match &args.file {
+        Some(file) => Some(Manifest::read(file)?),
+        None => args
+            .fight
+            .then(|| Manifest::parse("the built-in world", nebula_arena::WORLD.into()))
+            .transpose()?,
+    };
+    if let Some(manifest) = manifest {
+        plan.world = Some(Arc::new(World::new(&manifest.world()?)?));
     }
 
     let is_stopped = Arc::new(AtomicBool::new(false));
@@ -109,6 +122,12 @@ pub fn run(args: Args) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// For [`Config::static_frames`].
+pub fn static_frames(world: &World) -> Arc<[DAffine3]> {
+    let frames = world.containers().iter().map(|container| container.frame);
+    frames.map(|frame| DAffine3::from_rotation_translation(frame.rotation, frame.origin)).collect()
 }
 
 /// Every address of every name, so that a headless Service gives all its gateways.

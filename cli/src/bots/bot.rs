@@ -4,13 +4,15 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::{Duration, Instant};
 
-use nebula_arena::Input;
+use nebula::Prefab;
+use nebula_arena::{Input, Npc};
 use nebula_client::wire::glam::Vec3;
-use nebula_client::wire::{ContainerRef, EntityFlags, Now, OwnerState, Reader, TICK_PERIOD, TICK_RATE};
+use nebula_client::wire::{ContainerRef, Now, OwnerState, Reader, TICK_PERIOD, TICK_RATE};
 use nebula_client::{Connection, Ending, Event, LinkTrouble, Replica, Stats};
 use nebula_transport::Socket;
 
 use super::report::Tally;
+use super::senses::Senses;
 use super::swarm::Plan;
 use super::walk::{Atlas, Walker};
 
@@ -38,6 +40,7 @@ struct Observer {
     is_playing: bool,
     has_moved_on: bool,
     despawns: VecDeque<(Instant, u64)>,
+    senses: Option<Senses>,
 }
 
 pub struct Bot {
@@ -65,6 +68,7 @@ impl Bot {
             is_playing: false,
             has_moved_on: false,
             despawns: VecDeque::new(),
+            senses: plan.world.clone().map(|world| Senses::new(world, plan.fights)),
         };
         Self {
             connection: Connection::open(config),
@@ -98,7 +102,7 @@ impl Bot {
     pub fn step(&mut self, has_mail: bool, atlas: &mut Atlas, tally: &mut Tally) -> io::Result<()> {
         let now = Now::real();
         if has_mail {
-            self.connection.receive(&mut |event| self.observer.observe(now.mono, event, tally))?;
+            self.connection.receive(&mut |event| self.observer.observe(now, event, tally))?;
             tally.add_stats(self.connection.stats(), &mut self.counted);
         }
         if std::mem::take(&mut self.observer.has_moved_on) {
@@ -115,13 +119,16 @@ impl Bot {
             let view_tick = self.connection.server_tick(now).unwrap_or_default();
             let (move_x, move_z) = heading.into();
             let input = Input { move_x, move_z, yaw: move_x.atan2(move_z), view_tick, ..Input::default() };
-            self.connection.send_inputs(|_, bytes| bytes.extend(input.to_bytes()));
+            match &mut self.observer.senses {
+                Some(senses) => senses.act(now, &mut self.connection, input, tally),
+                None => self.connection.send_inputs(|_, bytes| bytes.extend(input.to_bytes())),
+            }
         }
         if now.mono >= self.survey_at {
             self.survey(tally);
             self.survey_at = now.mono + SURVEY_INTERVAL;
         }
-        self.connection.flush(&mut |event| self.observer.observe(now.mono, event, tally))?;
+        self.connection.flush(&mut |event| self.observer.observe(now, event, tally))?;
 
         let next_input = self.connection.next_input_at().map(|at| at + TICK_PERIOD * self.skipped_ticks);
         let next_timer = self.connection.next_timeout(now).filter(|_| !is_settled || next_input.is_none());
@@ -157,7 +164,9 @@ impl Bot {
 }
 
 impl Observer {
-    fn observe(&mut self, now: Instant, event: Event, tally: &mut Tally) {
+    fn observe(&mut self, now: Now, event: Event, tally: &mut Tally) {
+        self.senses.iter_mut().for_each(|senses| senses.observe(now, &event));
+        let now = now.mono;
         match event {
             Event::OwnerState(state) => self.observe_pawn(now, state, tally),
             Event::Spawned(replica) => {
@@ -196,12 +205,12 @@ impl Observer {
         self.is_playing = is_playing;
     }
 
-    /// Other players may leave at any time, but NPCs do not.
+    /// Other players may leave at any time and grenades go off, but NPCs stay.
     fn should_stay(&self, replica: &Replica) -> bool {
         self.pawn.is_some_and(|pawn| {
             let is_nearby = replica.container == pawn.container
                 && replica.transform.position.distance(pawn.position) < NEARBY_METRES;
-            replica.net_id == pawn.net_id || (is_nearby && replica.flags.has(EntityFlags::SERVER_DRIVEN))
+            replica.net_id == pawn.net_id || (is_nearby && replica.prefab_id == Npc::ID)
         })
     }
 

@@ -84,6 +84,8 @@ pub struct Tally {
     pub entities_doubled: u64,
     pub owner_states: u64,
     pub gaps: Histogram,
+    pub predictions: u64,
+    pub corrections: u64,
     containers: BTreeSet<String>,
     workers: BTreeSet<String>,
     stats: Stats,
@@ -147,6 +149,9 @@ pub struct Report {
     pub malformed: u64,
     /// Between one `OwnerState` and the next.
     pub gap_ms: Spread,
+    /// Ticks that were predicted and then reported, and those of them that were over 5 cm out.
+    pub predictions: u64,
+    pub corrections: u64,
     pub owner_states: u64,
     pub updates: u64,
     pub bytes: u64,
@@ -189,6 +194,8 @@ impl Report {
             epoch_regressions: sum(|tally| tally.stats.epoch_regressions),
             malformed: sum(|tally| tally.stats.malformed),
             gap_ms: spread(|tally| &tally.gaps),
+            predictions: sum(|tally| tally.predictions),
+            corrections: sum(|tally| tally.corrections),
             owner_states: sum(|tally| tally.owner_states),
             updates: sum(|tally| tally.stats.updates),
             bytes: sum(|tally| tally.stats.bytes),
@@ -228,6 +235,9 @@ impl fmt::Display for Report {
             self.malformed
         )?;
         writeln!(f, "gaps       {}", self.gap_ms)?;
+        if self.predictions > 0 {
+            writeln!(f, "predicted  {} ticks, {} of them over 5 cm out", self.predictions, self.corrections)?;
+        }
         write!(f, "received   {} updates, {:.1} MB", self.updates, self.bytes as f64 / 1e6)
     }
 }

@@ -28,7 +28,10 @@ pub struct Plan {
     pub config: Config,
     pub count: usize,
     pub input_rate: u32,
+    /// With it, bots predict.
     pub world: Option<Arc<World>>,
+    /// Needs `world`.
+    pub fights: bool,
 }
 
 impl Plan {
@@ -38,6 +41,7 @@ impl Plan {
             count,
             input_rate: 60,
             world: None,
+            fights: false,
         }
     }
 }
@@ -63,7 +67,9 @@ pub struct Swarm {
 
 impl Swarm {
     /// All the bots dial at once.
-    pub fn start(plan: Plan) -> Result<Self> {
+    pub fn start(mut plan: Plan) -> Result<Self> {
+        plan.config.static_frames = plan.world.as_deref().map(super::static_frames).unwrap_or_default();
+
         // Each bot has a socket, and the usual soft limit is 1,024. If this fails, opening one will say so.
         let mut files = getrlimit(Resource::Nofile);
         files.current =

@@ -93,11 +93,13 @@ pub struct Walker {
     turns: i32,
     /// Turns in a row that led further out, as they do in a rotated container.
     misses: f32,
+    /// Where it came aboard the ship that it is in.
+    hatch: Option<Vec2>,
 }
 
 impl Walker {
     pub fn new(now: Instant) -> Self {
-        Self { heading: Vec2::ZERO, last: None, checked: (now, None), turns: 0, misses: 0.0 }
+        Self { heading: Vec2::ZERO, last: None, checked: (now, None), turns: 0, misses: 0.0, hatch: None }
     }
 
     pub fn steer(
@@ -108,6 +110,14 @@ impl Walker {
         atlas: &mut Atlas,
     ) -> Vec2 {
         let point = position.xz();
+        // A ship says nothing of the world's shape, so it goes back out the way that it came in.
+        if let ContainerRef::Carried(_) = container {
+            let hatch = *self.hatch.get_or_insert(point);
+            return (hatch + hatch.normalize_or(Vec2::X) * 2.0 - point).normalize_or_zero();
+        }
+        if self.hatch.take().is_some() {
+            (self.heading, self.checked) = (-self.heading, (now, None));
+        }
         if self.last.is_none() {
             self.heading = atlas.any_direction();
         }

@@ -121,6 +121,7 @@ impl Launcher {
                 command.args(["bots", "--seconds", BOT_SECONDS, "--count", &count.to_string()]);
                 command.args(["--gateway", &service.address.to_string()]).stdout(Stdio::null());
                 command.args(args.require_encryption.then_some("--encrypt"));
+                command.args((args.is_showcase() && args.bots.is_none()).then_some("--fight"));
             }
         }
         if service.role != Role::ControlPlane {
