@@ -13,5 +13,5 @@ LABEL org.opencontainers.image.title=nebula-mesh \
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /nebula-mesh /usr/local/bin/nebula-mesh
 USER 65532:65532
-EXPOSE 7000/udp 7000/tcp 7080/tcp 7100/udp 9100/tcp
+EXPOSE 7000/udp 7000/tcp 7080/tcp 7100/udp 7101/tcp 9100/tcp
 ENTRYPOINT ["nebula-mesh"]

@@ -2,6 +2,7 @@
 {{- define "nebula-mesh.flows" }}
 - {from: [controlplane, gateway, operator, worker], to: controlplane, port: 7080, protocol: TCP}
 - {from: [gateway, worker], to: worker, port: 7100, protocol: UDP}
+- {from: [worker], to: worker, port: 7101, protocol: TCP}
 - {from: [controlplane], to: worker, port: 9100, protocol: TCP}
 - {from: [controlplane], to: gateway, port: 9100, protocol: TCP}
 - {from: [controlplane], to: postgres, port: 5432, protocol: TCP}

@@ -3,9 +3,11 @@ container:
   args: [arena]
   env:
     {{- include "nebula-mesh.serviceEnv" . | nindent 4 }}
+    - {name: NEBULA_SHADOW_PORT, value: "7101"}
     - {name: NEBULA_DRAIN_TIMEOUT_SECONDS, value: {{ sub .Values.worker.terminationGracePeriodSeconds 5 | quote }}}
   ports:
     - {name: mesh, containerPort: 7100, protocol: UDP}
+    - {name: shadow, containerPort: 7101, protocol: TCP}
     {{- include "nebula-mesh.metricsPort" . | nindent 4 }}
   volumeMounts:
     {{- include "nebula-mesh.secretsMount" . | nindent 4 }}

@@ -57,8 +57,8 @@ impl Gateway {
                     self.fanout.forget(worker);
                     // If the link comes back, the worker describes again what it still has.
                     for slot in self.replicas_of(worker) {
-                        let to = self.replicas[slot].transit.map_or(worker, |transit| transit.to);
-                        self.replicas[slot].transit = Some(Transit { to, since: now.mono, link_lost: true });
+                        let transit = self.replicas[slot].transit.unwrap_or(Transit::new(worker, now));
+                        self.replicas[slot].transit = Some(Transit { link_lost: true, since: now.mono, ..transit });
                         self.replicas.unsettled.insert(slot);
                         self.release_held(now, slot, false);
                     }
@@ -66,16 +66,6 @@ impl Gateway {
                 LinkChange::Up(Peer::Gateway(_)) | LinkChange::Down(Peer::Gateway(_)) => {}
             }
         }
-    }
-
-    /// What a dead worker owned is gone, unless it had been handed on.
-    pub(super) fn on_worker_gone(&mut self, now: Now, worker: u16) {
-        let is_lost = |replica: &Replica| {
-            replica.route == worker && replica.transit.is_none_or(|transit| transit.to == worker)
-        };
-        let lost: Vec<ReplicaSlot> =
-            self.replicas.iter().filter(|(_, replica)| is_lost(replica)).map(|(slot, _)| slot).collect();
-        lost.into_iter().for_each(|slot| self.remove_replica(now, slot, true));
     }
 
     fn replicas_of(&self, worker: u16) -> Vec<ReplicaSlot> {
@@ -241,7 +231,11 @@ impl Gateway {
         let missed_entries =
             replica.transit.is_some_and(|transit| transit.link_lost) && spawn.epoch == replica.epoch;
         let last_heard = replica.tick.take_if(|_| missed_entries);
+        let was_restored = replica.transit.is_some_and(|transit| transit.casualty.is_some());
         self.take_ownership(slot, worker, spawn);
+        if was_restored {
+            self.reclaim_restored_pawn(slot);
+        }
         self.relay_spawn(slot, had_observers.min(self.replicas[slot].observers.len()));
         if missed_entries {
             self.relay_whole_pose(slot, last_heard.map_or(self.clock.tick(), |tick| tick + 1));
@@ -296,11 +290,14 @@ impl Gateway {
         let (replica, to) = (&mut self.replicas[slot], redirect.new_worker_index);
         match &mut replica.transit {
             None if worker == replica.worker => {
-                replica.transit = Some(Transit { to, since: now.mono, link_lost: false })
+                replica.transit = Some(Transit::new(to, now))
             }
             // The answer to asking for it by name: it has moved on again.
             Some(transit) if worker == transit.to => transit.to = to,
             _ => return self.metrics.stale.inc(),
+        }
+        if self.topology.worker(to).is_none() && self.topology.restorer_of(to).is_some() {
+            self.mourn(now, slot, to);
         }
         self.replicas.unsettled.insert(slot);
         self.links.want(now, to, &self.topology);
@@ -308,7 +305,7 @@ impl Gateway {
     }
 
     /// Applies the held messages that need wait no longer, starting with the earliest owner's.
-    fn release_held(&mut self, now: Now, slot: ReplicaSlot, force: bool) {
+    pub(super) fn release_held(&mut self, now: Now, slot: ReplicaSlot, force: bool) {
         let replica = &mut self.replicas[slot];
         let epoch_of = |(_, bytes): &(u16, Vec<u8>)| match Message::decode(bytes) {
             Ok(Message::EntitySpawn(spawn)) => Some(spawn.epoch),
@@ -319,7 +316,7 @@ impl Gateway {
             if !force {
                 return;
             }
-            replica.transit = Some(Transit { to: replica.route, since: now.mono, link_lost: true });
+            replica.transit = Some(Transit { link_lost: true, ..Transit::new(replica.route, now) });
         }
         let mut held = std::mem::take(&mut replica.held);
         let leader = held.iter().find(|message| epoch_of(message) == Some(first)).map(|(worker, _)| *worker);
@@ -337,6 +334,7 @@ impl Gateway {
             match (self.replicas[slot].held_since, self.replicas[slot].transit) {
                 (Some(since), _) if now.mono >= since + MAX_HOLD => self.release_held(now, slot, true),
                 (Some(_), _) => {}
+                (None, Some(transit)) if transit.casualty.is_some() => self.await_restoration(now, slot, transit),
                 (None, Some(transit))
                     if now.mono >= transit.since + GIVE_UP_AFTER
                         || self.topology.worker(transit.to).is_none() =>
@@ -356,7 +354,7 @@ impl Gateway {
         }
     }
 
-    fn remove_replica(&mut self, now: Now, slot: ReplicaSlot, may_live_on: bool) {
+    pub(super) fn remove_replica(&mut self, now: Now, slot: ReplicaSlot, may_live_on: bool) {
         // A pawn is forgotten when its session has gone to another gateway, and lost otherwise.
         self.withdraw_pawn(now, slot, may_live_on);
         for observer in std::mem::take(&mut self.replicas[slot].observers) {

@@ -133,16 +133,22 @@ impl Gateway {
             return;
         };
         *unsent = !self.links.want(now, *worker, &self.topology);
+        let (worker, container) = (*worker, *container);
+        self.send_claim(slot, worker, ContainerRef::Static(container));
+    }
+
+    pub(super) fn send_claim(&mut self, slot: ClientSlot, worker: u16, container: ContainerRef) {
+        let session = &self.clients[slot].session;
         let claim = SpawnPlayer {
             client_id: session.client_id,
-            container: ContainerRef::Static(*container),
+            container,
             name: session.name.clone(),
             is_bot: session.is_bot,
             identity: session.identity.clone(),
             generation: session.generation,
             claims: session.claims.clone(),
         };
-        self.links.send(Peer::Worker(*worker), &Message::SpawnPlayer(claim));
+        self.links.send(Peer::Worker(worker), &Message::SpawnPlayer(claim));
     }
 
     pub(super) fn on_not_admitted(&mut self, now: Now, worker: u16, answer: NotAdmitted) {

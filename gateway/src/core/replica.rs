@@ -27,6 +27,14 @@ pub struct Transit {
     pub since: Instant,
     /// What the worker had yet to say will never come.
     pub link_lost: bool,
+    /// The index of the dead worker that had it or was to get it. `to` is then its restorer.
+    pub casualty: Option<u16>,
+}
+
+impl Transit {
+    pub fn new(to: u16, now: nebula_wire::Now) -> Self {
+        Self { to, since: now.mono, link_lost: false, casualty: None }
+    }
 }
 
 #[derive(Default)]

@@ -21,8 +21,8 @@ const SUBSCRIBE_MARGIN: f64 = 32.0;
 const LINGER: Duration = Duration::from_secs(3);
 const SEARCH_TIME: Duration = Duration::from_secs(2);
 const AUDIT_INTERVAL: Duration = Duration::from_secs(30);
-/// An entity can be this far outside its worker's containers: the ghost band and the handover's hysteresis.
-const STRAY_METRES: f64 = 4.35;
+/// An entity can be this far outside its worker's containers: as far as it goes while it dwells, and the hysteresis.
+const STRAY_METRES: f64 = 8.35;
 /// The width of a region.
 const PATH_STEP: f64 = 64.0;
 const MAX_LISTED: usize = u16::MAX as usize;
@@ -219,7 +219,7 @@ impl Gateway {
         for replica in self.replicas.unsettled.iter().map(|slot| &self.replicas[*slot]) {
             if let Some(transit) = replica
                 .transit
-                .filter(|transit| !transit.link_lost && now.mono >= transit.since + FOLLOW_AFTER)
+                .filter(|transit| transit.casualty.is_some() || !transit.link_lost && now.mono >= transit.since + FOLLOW_AFTER)
             {
                 needed.insert(transit.to);
                 named.insert(replica.net_id);

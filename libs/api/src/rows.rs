@@ -29,6 +29,7 @@ pub struct WorkerRow {
     /// How its build of the game clashes with those that hold leases. It is not ready while it does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub incompatible: Option<String>,
+    pub care: crate::recovery::Care,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -25,6 +25,9 @@ const INTRODUCTION_TIMEOUT: Duration = Duration::from_secs(5);
 const REDIAL_PAUSE: Duration = Duration::from_millis(250);
 /// Of two workers the lower index dials. The other waits this long before it concludes that only it needs the link.
 const DIAL_COURTESY: Duration = Duration::from_millis(100);
+/// Links are pinged once a second, from both ends.
+const UNREACHABLE_AFTER: Duration = Duration::from_secs(2);
+const STILL_NEEDED: Duration = Duration::from_secs(1);
 const LINGER: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,6 +70,8 @@ struct WorkerSlot {
     dial: Option<PeerId>,
     dial_after: Option<Instant>,
     needed_at: Option<Instant>,
+    /// From when it has been needed and down, without a break.
+    missed_since: Option<Instant>,
 }
 
 pub struct Links {
@@ -143,9 +148,10 @@ impl Links {
     pub fn follow(&mut self, now: Now, shifts: &[Shift], topology: &Topology) {
         for shift in shifts {
             let dead = match shift {
-                Shift::WorkerGone(index) => {
-                    self.workers.get(usize::from(*index)).and_then(|slot| slot.link.or(slot.dial))
-                }
+                Shift::WorkerGone(index) => self.workers.get_mut(usize::from(*index)).and_then(|slot| {
+                    slot.missed_since = None;
+                    slot.link.or(slot.dial)
+                }),
                 Shift::GatewayGone(key) => {
                     self.gateway_slot(key).and_then(|slot| self.id_of(Peer::Gateway(slot)))
                 }
@@ -163,7 +169,12 @@ impl Links {
     pub fn want(&mut self, now: Now, index: u16, topology: &Topology) -> bool {
         let yields = self.me.role == Role::WORKER && self.me.index > index;
         let slot = grown(&mut self.workers, index.into());
-        slot.needed_at = Some(now.mono);
+        if slot.needed_at.replace(now.mono).is_none_or(|last| now.mono > last + STILL_NEEDED) {
+            slot.missed_since = None;
+        }
+        if slot.link.is_none() && slot.missed_since.is_none() && topology.worker(index).is_some() {
+            slot.missed_since = Some(now.mono);
+        }
         if slot.link.is_none() && slot.dial.is_none() {
             let due = *slot
                 .dial_after
@@ -182,6 +193,18 @@ impl Links {
     #[inline]
     pub fn is_up(&self, peer: Peer) -> bool {
         self.id_of(peer).is_some()
+    }
+
+    /// The workers that are needed, and have not been heard from for long.
+    pub fn unreachable(&self, now: Now) -> Vec<u16> {
+        let is_unreachable = |slot: &WorkerSlot| {
+            let silence = match slot.link {
+                Some(link) => self.endpoint.silence(now.mono, link),
+                None => slot.missed_since.map(|since| now.mono - since).unwrap_or_default(),
+            };
+            silence >= UNREACHABLE_AFTER && slot.needed_at.is_some_and(|at| now.mono < at + STILL_NEEDED)
+        };
+        (0..=u16::MAX).zip(&self.workers).filter(|(_, slot)| is_unreachable(slot)).map(|(index, _)| index).collect()
     }
 
     pub fn gateway_slot(&self, key: &GatewayKey) -> Option<u8> {

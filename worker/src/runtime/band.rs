@@ -7,6 +7,7 @@ use nebula_wire::{ContainerRef, EncodeError, EntityDespawn, EntitySync, Message,
 use nebula_world::World;
 use smallvec::SmallVec;
 
+use super::snapshot::Detail;
 use super::{Worker, fields};
 use crate::stage::{Vantage, space_of};
 
@@ -96,7 +97,11 @@ impl Worker {
         }
         if reannounce {
             let holders: SmallVec<[Peer; 2]> = entity.band.peers().collect();
-            let spawn = Message::GhostSpawn(self.snapshots.for_workers(entity, self.links.me.index)?);
+            let spawn = Message::GhostSpawn(self.snapshots.for_workers(
+                entity,
+                self.links.me.index,
+                Detail::Whole,
+            )?);
             self.links.send_to_all(holders, Delivery::Reliable, &spawn);
         }
         let (body, band) = (&mut entity.body, &mut entity.band);
@@ -165,7 +170,7 @@ impl Worker {
             if let Some((_, until)) = entity.band.holders.iter_mut().find(|(holder, _)| *holder == worker) {
                 *until = tick + LINGER_TICKS;
             } else if is_up && self.budget.ghosts.spend() {
-                let spawn = self.snapshots.for_workers(entity, self.links.me.index)?;
+                let spawn = self.snapshots.for_workers(entity, self.links.me.index, Detail::Whole)?;
                 self.links.send(Peer::Worker(worker), &Message::GhostSpawn(spawn));
                 self.snapshots.fields(&mut entity.body)?.clone_into(&mut entity.band.sent_fields);
                 entity.band.holders.push((worker, tick + LINGER_TICKS));

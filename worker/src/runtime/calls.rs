@@ -22,6 +22,12 @@ pub(crate) struct CallOrder {
 }
 
 impl CallOrder {
+    const UNKNOWN: u64 = u64::MAX;
+
+    /// Some calls died with a worker, so the count goes on from the next that comes.
+    pub fn lose_count(&mut self) {
+        self.next = Self::UNKNOWN;
+    }
     pub fn forward(&self, courier: &mut Courier, links: &mut Links, worker: u16) {
         for call in self.early.values().filter_map(|(_, bytes)| Reader::new(bytes).get().ok()) {
             courier.send(links, worker, &MeshMessage::Call(call));
@@ -46,8 +52,8 @@ impl Worker {
         let Some(order) = session.map(|session| &mut session.calls) else {
             return self.metrics.unauthorized.inc();
         };
-        if call.number == order.next {
-            order.next += 1;
+        if call.number == order.next || order.next == CallOrder::UNKNOWN {
+            order.next = call.number.saturating_add(1);
             self.run_call(index, &call.rpc);
         } else if call.number > order.next && order.early.len() < MAX_EARLY_CALLS {
             let mut bytes = Vec::new();

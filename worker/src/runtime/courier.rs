@@ -1,28 +1,36 @@
-//! Messages between two workers that take effect exactly once, in order, however often their link breaks.
+//! Messages between two workers that take effect exactly once, in order, however often their link breaks. The
+//! sender keeps each until the receiver's shadow has its effects too.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use nebula_peers::{Links, Peer};
 use nebula_transport::Delivery;
 use nebula_wire::mesh::{MeshMessage, Numbered};
-use nebula_wire::{Blob32, Wire, Writer};
+use nebula_wire::{Blob32, MessageId, Tick, Wire, Writer};
+
+use super::lateral::Lateral;
 
 /// Beyond this, entities stay where they are until the other worker has caught up.
-const MAX_UNRECEIVED_BYTES: usize = 32 << 20;
+const MAX_UNKEPT_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
 struct Route {
     sent: u64,
-    /// The last of those sent, already wrapped.
-    unreceived: VecDeque<Vec<u8>>,
-    unreceived_bytes: usize,
+    received: u64,
+    /// The last of those sent.
+    unkept: VecDeque<Vec<u8>>,
+    unkept_bytes: usize,
+
     taken: u64,
+    /// The last number taken after each tick, until the shadow has a later tick.
+    takings: VecDeque<(Tick, u64)>,
+    safe: u64,
     owes_receipt: bool,
 }
 
 impl Route {
-    fn received(&self) -> u64 {
-        self.sent - self.unreceived.len() as u64
+    fn kept(&self) -> u64 {
+        self.sent - self.unkept.len() as u64
     }
 }
 
@@ -31,72 +39,98 @@ pub(crate) struct Courier {
     routes: BTreeMap<u16, Route>,
 }
 
+fn transmit(links: &mut Links, worker: u16, number: u64, message: &[u8]) {
+    let numbered = MeshMessage::Numbered(Numbered { number, message: Blob32(message) });
+    links.send_to_all([Peer::Worker(worker)], Delivery::Reliable, &numbered);
+}
+
 impl Courier {
     /// Returns the message's number, or None if it cannot be encoded or too much is waiting.
     pub fn send<'m>(&mut self, links: &mut Links, worker: u16, message: &impl Wire<'m>) -> Option<u64> {
-        let mut inner = Vec::with_capacity(128);
-        Writer::append(&mut inner, |w| message.write(w)).ok()?;
-        self.send_bytes(links, worker, &inner)
+        let mut bytes = Vec::with_capacity(128);
+        Writer::append(&mut bytes, |w| message.write(w)).ok()?;
+        self.send_bytes(links, worker, &bytes)
     }
 
-    pub fn send_bytes(&mut self, links: &mut Links, worker: u16, inner: &[u8]) -> Option<u64> {
+    pub fn send_bytes(&mut self, links: &mut Links, worker: u16, message: &[u8]) -> Option<u64> {
         let route = self.routes.entry(worker).or_default();
-        if route.unreceived_bytes > MAX_UNRECEIVED_BYTES {
+        if route.unkept_bytes > MAX_UNKEPT_BYTES {
             return None;
         }
-        let mut wrapped = Vec::with_capacity(inner.len() + 16);
-        let numbered = MeshMessage::Numbered(Numbered { number: route.sent + 1, message: Blob32(inner) });
-        Writer::append(&mut wrapped, |w| numbered.write(w)).ok()?;
-        links.send_bytes(Peer::Worker(worker), Delivery::Reliable, &wrapped);
         route.sent += 1;
-        route.unreceived_bytes += wrapped.len();
-        route.unreceived.push_back(wrapped);
+        transmit(links, worker, route.sent, message);
+        route.unkept_bytes += message.len();
+        route.unkept.push_back(message.to_vec());
         Some(route.sent)
     }
 
-    /// Whether an arriving message is new.
-    pub fn take(&mut self, worker: u16, number: u64) -> bool {
+    /// Whether a message that arrives after `tick` is new.
+    pub fn take(&mut self, worker: u16, number: u64, tick: Tick) -> bool {
         let route = self.routes.entry(worker).or_default();
         let is_next = number == route.taken + 1;
-        route.taken += u64::from(is_next);
+        if is_next {
+            route.taken = number;
+            route.takings.pop_back_if(|(last, _)| *last == tick);
+            route.takings.push_back((tick, number));
+        }
         route.owes_receipt = true;
         is_next
     }
 
     pub fn on_receipt(&mut self, worker: u16, number: u64) {
+        self.routes.entry(worker).and_modify(|route| route.received = route.received.max(number));
+    }
+
+    pub fn on_kept(&mut self, worker: u16, number: u64) {
         let Some(route) = self.routes.get_mut(&worker) else { return };
-        while route.received() < number
-            && let Some(message) = route.unreceived.pop_front()
+        while route.kept() < number
+            && let Some(message) = route.unkept.pop_front()
         {
-            route.unreceived_bytes -= message.len();
+            route.unkept_bytes -= message.len();
         }
     }
 
-    pub fn send_receipts(&mut self, links: &mut Links) {
+    /// What was taken before `kept_tick` is safe.
+    pub fn send_receipts(&mut self, links: &mut Links, kept_tick: Tick) {
         for (worker, route) in &mut self.routes {
+            let mut says_kept = false;
+            while let Some((_, number)) = route.takings.pop_front_if(|(tick, _)| *tick < kept_tick) {
+                (route.safe, says_kept) = (number, true);
+            }
             if std::mem::take(&mut route.owes_receipt) {
                 links.send(Peer::Worker(*worker), &MeshMessage::Received(route.taken));
+                // A repeat shows that the last word of it may have been lost with a link.
+                says_kept |= route.takings.is_empty();
+            }
+            if says_kept {
+                links.send(Peer::Worker(*worker), &Lateral::Kept(route.safe));
             }
         }
     }
 
     pub fn resend(&self, links: &mut Links, worker: u16) {
-        for message in self.routes.get(&worker).into_iter().flat_map(|route| &route.unreceived) {
-            links.send_bytes(Peer::Worker(worker), Delivery::Reliable, message);
-        }
+        let Some(route) = self.routes.get(&worker) else { return };
+        (route.kept() + 1..)
+            .zip(&route.unkept)
+            .for_each(|(number, message)| transmit(links, worker, number, message));
     }
 
     pub fn was_received(&self, worker: u16, number: u64) -> bool {
-        self.routes.get(&worker).is_some_and(|route| route.received() >= number)
+        self.routes.get(&worker).is_some_and(|route| route.received >= number)
+    }
+
+    pub fn was_kept(&self, worker: u16, number: u64) -> bool {
+        self.routes.get(&worker).is_some_and(|route| route.kept() >= number)
     }
 
     /// The workers that have yet to confirm something.
     pub fn awaited(&self) -> impl Iterator<Item = u16> {
-        self.routes.iter().filter(|(_, route)| !route.unreceived.is_empty()).map(|(worker, _)| *worker)
+        self.routes.iter().filter(|(_, route)| !route.unkept.is_empty()).map(|(worker, _)| *worker)
     }
 
-    /// The worker is dead, and its index will be another's.
-    pub fn forget(&mut self, worker: u16) {
-        self.routes.remove(&worker);
+    /// The worker is dead, and its index will be another's. Returns the transfers that its shadow may not have.
+    pub fn forget(&mut self, worker: u16) -> Vec<Vec<u8>> {
+        let unkept = self.routes.remove(&worker).into_iter().flat_map(|route| route.unkept);
+        unkept.filter(|message| message.first() == Some(&(MessageId::AuthorityTransfer as u8))).collect()
     }
 }

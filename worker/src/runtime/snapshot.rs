@@ -44,6 +44,13 @@ impl PrefabInfo {
     }
 }
 
+/// A shadow gets maps apart from the rest, and has no use for history.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Detail {
+    Whole,
+    Lean,
+}
+
 /// Buffers for the blobs of a spawn body.
 #[derive(Default)]
 pub(crate) struct Snapshots {
@@ -72,22 +79,37 @@ impl Snapshots {
     }
 
     /// Every field, for a ghost or a transfer.
-    pub fn for_workers<'a>(
+    pub(super) fn for_workers<'a>(
         &'a mut self,
         entity: &'a mut Entity,
         worker: u16,
+        detail: Detail,
     ) -> Result<EntitySpawn<'a>, EncodeError> {
         let body = &mut entity.body;
-        let maps = fields::whole_maps(body.state(), &mut self.maps)?;
-        name_maps(body.state(), maps, &mut self.named_maps)?;
-        self.named_maps.extend(body.foreign.iter().flat_map(|foreign| &foreign.maps));
-        save_fields(body, &mut self.saved)?;
-        self.saved.extend(body.foreign.iter().flat_map(|foreign| &foreign.fields));
+        self.named_maps.clear();
+        if detail == Detail::Whole {
+            self.all_maps(body)?;
+        }
+        self.all_fields(body)?;
         let (prefab, name) = (body.prefab.name.to_string(), body.name.as_deref().map(String::from));
         self.label.clear();
         Writer::append(&mut self.label, |w| Label { prefab, name, tick: entity.last_tick }.write(w))?;
         let state = SyncChunks::pack_blob([chunk(0, &self.saved), chunk(1, &self.label)], &mut self.state)?;
         Ok(EntitySpawn { state, maps: Blob32(&self.named_maps), ..outline(entity, worker) })
+    }
+
+    /// By name, with those of other builds.
+    pub fn all_fields(&mut self, body: &mut Body) -> Result<&[u8], EncodeError> {
+        save_fields(body, &mut self.saved)?;
+        self.saved.extend(body.foreign.iter().flat_map(|foreign| &foreign.fields));
+        Ok(&self.saved)
+    }
+
+    pub fn all_maps(&mut self, body: &mut Body) -> Result<&[u8], EncodeError> {
+        let maps = fields::whole_maps(body.state(), &mut self.maps)?;
+        name_maps(body.state(), maps, &mut self.named_maps)?;
+        self.named_maps.extend(body.foreign.iter().flat_map(|foreign| &foreign.maps));
+        Ok(&self.named_maps)
     }
 
     /// The sync state that keeps a ghost current: every field by name, in one chunk that no client may get.

@@ -16,6 +16,7 @@ use super::fields::PublishedFields;
 use super::inputs::Inputs;
 use super::rest::{Rest, Sleep};
 use super::sessions::{Away, Session};
+use super::snapshot::Detail;
 use super::{Entity, Worker};
 use crate::sdk::{Player, PlayerId};
 use crate::stage::{History, Kinematics, Vantage};
@@ -65,6 +66,7 @@ impl Worker {
         now: Now,
         index: usize,
         leaving: Leaving,
+        detail: Detail,
         world: &World,
         out: &mut Vec<u8>,
     ) -> Result<(), EncodeError> {
@@ -97,7 +99,12 @@ impl Worker {
         Writer::append(&mut inputs, |w| entity.inputs.iter().for_each(|inputs| inputs.save(w)))?;
         chunks.clear();
         Writer::append(chunks, |w| {
-            w.put(&2u8).prefixed::<u16>(|w| continuity.write(w)).prefixed::<u16>(|w| body.history.save(w));
+            w.put(&2u8).prefixed::<u16>(|w| continuity.write(w));
+            w.prefixed::<u16>(|w| {
+                if detail == Detail::Whole {
+                    body.history.save(w);
+                }
+            });
         })?;
         let owner_claims = session.map(|session| session.player.claims.clone()).unwrap_or_default();
         let mut transfer = AuthorityTransfer {
@@ -112,7 +119,7 @@ impl Worker {
                 .map(|away| away.to_wire(now))
                 .unwrap_or_default(),
             update_interval: Some(entity.interval).filter(|ticks| *ticks > 1),
-            entity: self.snapshots.for_workers(&mut self.entities.owned[index], leaving.worker)?,
+            entity: self.snapshots.for_workers(&mut self.entities.owned[index], leaving.worker, detail)?,
             ..AuthorityTransfer::default()
         };
         (transfer.entity.epoch, transfer.entity.owner_claims) = (transfer.new_epoch, owner_claims);
@@ -135,13 +142,6 @@ impl Worker {
         body.history = History::load(chunks.next().unwrap_or_default(), last_tick, world, |pose| {
             self.is_placeable(pose.container)
         })?;
-        if let Some(Ashore { position, rotation, velocity }) = continuity.ashore
-            && !(Vantage { entities: &self.entities, world, tick: last_tick }).knows(body.container)
-        {
-            let frame = Frame { origin: position, rotation: rotation.as_dquat() };
-            let container = ContainerRef::Static(world.container_at(position));
-            body.place(container, &Kinematics { frame, velocity, ..Kinematics::STILL }, world);
-        }
 
         let mut entity = Entity::new(body, last_tick);
         entity.interval = transfer.update_interval.unwrap_or(1);
@@ -172,5 +172,17 @@ impl Worker {
             session
         });
         Ok(Unpacked { entity, session, continuity, loaded })
+    }
+
+    /// A rider whose carrier is unknown here is put where it last was in the world.
+    pub(super) fn put_ashore_if_stranded(&self, unpacked: &mut Unpacked, world: &World) {
+        let (body, tick) = (&mut unpacked.entity.body, unpacked.entity.last_tick);
+        if let Some(Ashore { position, rotation, velocity }) = unpacked.continuity.ashore
+            && !(Vantage { entities: &self.entities, world, tick }).knows(body.container)
+        {
+            let frame = Frame { origin: position, rotation: rotation.as_dquat() };
+            let container = ContainerRef::Static(world.container_at(position));
+            body.place(container, &Kinematics { frame, velocity, ..Kinematics::STILL }, world);
+        }
     }
 }

@@ -1,0 +1,291 @@
+//! Keeping this worker's shadow current.
+
+use std::hash::BuildHasher;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use foldhash::quality::FixedState;
+use nebula_auth::PeerName;
+use nebula_wire::{EncodeError, Now, Reader, Role, Tick};
+use nebula_world::World;
+
+use super::frame::{Entry, Greeting, Mark, Moved, encode};
+use super::{PipeId, PipeOrder};
+use crate::runtime::departures::Leaving;
+use crate::runtime::snapshot::Detail;
+use crate::runtime::{Entity, Rest, Worker};
+use crate::stage::Pose;
+
+/// So a crash undoes a tenth of a second, and what was on its way.
+const FRAME_TICKS: i64 = 6;
+/// A new shadow gets this many entities on each tick.
+const RESENT_PER_FRAME: usize = 500;
+/// A shadow that has not answered for this long no longer counts, and is dialled afresh.
+const PATIENCE: Duration = Duration::from_secs(2);
+const REDIAL_PAUSE: Duration = Duration::from_millis(200);
+/// Frames wait while this many are unanswered, and then carry more.
+const MAX_UNANSWERED: u32 = 16;
+
+/// What the shadow has of an owned entity.
+#[derive(Default)]
+pub(crate) struct CopyState {
+    /// Its pose or fields may have changed.
+    pub is_dirty: bool,
+    /// Something else may have.
+    pub needs_whole: bool,
+    sent: Option<Sent>,
+    /// It was here before the newest pipe opened, so it can wait its turn.
+    is_owed: bool,
+    map_changes: Vec<u8>,
+}
+
+struct Sent {
+    fields_hash: u64,
+    /// None for an entity with inputs, errands or the like, which is always sent whole.
+    plain_hash: Option<u64>,
+    /// How many bytes of map changes cost less than sending the maps again.
+    map_allowance: usize,
+}
+
+impl CopyState {
+    pub fn wants_map_changes(&self) -> bool {
+        self.sent.is_some()
+    }
+
+    pub fn add_map_changes(&mut self, named: &[u8]) {
+        if let Some(sent) = &mut self.sent {
+            match sent.map_allowance.checked_sub(named.len()) {
+                Some(left) => (sent.map_allowance, _) = (left, self.map_changes.extend(named)),
+                None => *self = Self::default(),
+            }
+        }
+    }
+}
+
+struct Pipe {
+    id: PipeId,
+    shadow: String,
+    incarnation: u32,
+    /// False from when it closes until it is dialled again.
+    is_open: bool,
+    /// When it last answered or had nothing to answer, or else was opened or closed.
+    heard: Instant,
+    unanswered: u32,
+    /// The last tick that the shadow has whole, and when it said so. It outlives a redial, as that copy does.
+    has: Option<(Tick, Instant)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Ward {
+    pipes: Vec<Pipe>,
+    dialled: PipeId,
+    /// Entries for the next frame.
+    news: Vec<u8>,
+    next_frame: Tick,
+    /// Net id, epoch, worker and courier number of each transfer that the shadow still holds.
+    departing: Vec<(u64, u32, u16, u64)>,
+}
+
+impl Ward {
+    pub fn copied_to(&self, now: Now) -> Vec<String> {
+        let recent =
+            self.pipes.iter().filter(|pipe| pipe.has.is_some_and(|(_, at)| now.mono < at + PATIENCE));
+        recent.map(|pipe| pipe.shadow.clone()).collect()
+    }
+
+    pub(super) fn note(&mut self, net_id: u64, entry: Entry<'_>) {
+        if self.pipes.iter().any(|pipe| pipe.is_open) {
+            entry.append(net_id, &mut self.news);
+        }
+    }
+
+    pub fn note_despawn(&mut self, net_id: u64) {
+        self.note(net_id, Entry::Despawned);
+    }
+
+    pub fn note_departure(&mut self, net_id: u64, epoch: u32, transfer: &[u8], worker: u16, number: u64) {
+        self.note(net_id, Entry::Departed { epoch, transfer });
+        self.departing.push((net_id, epoch, worker, number));
+    }
+}
+
+fn hash(value: impl std::hash::Hash) -> u64 {
+    FixedState::default().hash_one(value)
+}
+
+impl Entity {
+    fn plain_hash(&self) -> Option<u64> {
+        let is_plain =
+            self.inputs.is_none() && self.errands.is_none() && !matches!(self.rest, Rest::Asleep(_));
+        is_plain.then(|| hash((self.interval, self.body.transform.scale.to_array().map(f32::to_bits))))
+    }
+}
+
+impl Worker {
+    /// The last tick that every shadow which could restore this worker has. None if there is no such shadow.
+    pub(crate) fn shadowed_tick(&self) -> Option<Tick> {
+        let acting = self.topology.worker(self.links.me.index).and_then(|row| row.care.shadow.as_ref());
+        let counts = |pipe: &&Pipe| pipe.has.is_some() && (pipe.is_open || acting == Some(&pipe.shadow));
+        self.shadowing.ward.pipes.iter().filter(counts).filter_map(|pipe| Some(pipe.has?.0)).min()
+    }
+
+    /// What was taken in before this tick needs no other copy. Handovers do not wait for a shadow that is stuck.
+    pub(in crate::runtime) fn kept_tick(&self, now: Now) -> Tick {
+        let copies = self.shadowing.ward.pipes.iter().filter_map(|pipe| pipe.has);
+        copies
+            .filter(|(_, at)| now.mono < *at + PATIENCE)
+            .map(|(tick, _)| tick)
+            .min()
+            .unwrap_or(Tick(u64::MAX))
+    }
+
+    pub(super) fn tend_pipes(&mut self, now: Now) {
+        let care = self.topology.worker(self.links.me.index).map(|row| &row.care);
+        let names = care.into_iter().flat_map(|care| care.shadow.iter().chain(&care.next_shadow));
+        let rows = names.filter_map(|id| self.topology.mirror().workers.get(id));
+        let rows: Vec<_> = rows.filter(|_| self.config.safeguards.shadow).collect();
+        let (ward, orders) = (&mut self.shadowing.ward, &mut self.shadowing.orders);
+        ward.pipes.retain_mut(|pipe| {
+            let is_wanted =
+                rows.iter().any(|row| (&row.id, row.incarnation) == (&pipe.shadow, pipe.incarnation));
+            if pipe.is_open && (!is_wanted || pipe.unanswered > 0 && now.mono >= pipe.heard + PATIENCE) {
+                (pipe.is_open, pipe.heard) = (false, now.mono);
+                orders.push_back((pipe.id, PipeOrder::Close));
+            }
+            // The ledger has had time to hear that it lapsed.
+            pipe.has.take_if(|(_, at)| {
+                now.mono >= *at + PATIENCE && care.is_some_and(|it| it.shadow.as_ref() != Some(&pipe.shadow))
+            });
+            is_wanted
+        });
+
+        for row in rows {
+            let old = ward.pipes.iter().position(|pipe| pipe.shadow == row.id);
+            let is_busy =
+                |old: usize| ward.pipes[old].is_open || now.mono < ward.pipes[old].heard + REDIAL_PAUSE;
+            let Some(port) = row.care.port.filter(|_| !old.is_some_and(is_busy)) else { continue };
+            ward.dialled += 2;
+            let (id, me) = (ward.dialled, &self.links.me);
+            let name = PeerName { role: Role::WORKER.0, id: &me.id, incarnation: me.incarnation };
+            let credential = name.credential(&self.config.mesh_token, now.unix_seconds());
+            let greeting = Greeting { id: me.id.clone(), incarnation: me.incarnation, credential };
+            orders.push_back((id, PipeOrder::Dial(SocketAddr::new(row.udp.ip(), port))));
+            orders.push_back((id, PipeOrder::Send(encode(&greeting))));
+            let (shadow, has) = (row.id.clone(), old.and_then(|old| ward.pipes.remove(old).has));
+            let (incarnation, heard) = (row.incarnation, now.mono);
+            ward.pipes.push(Pipe { id, shadow, incarnation, is_open: true, heard, unanswered: 0, has });
+            ward.next_frame = Tick(0);
+            self.entities.owned.values_mut().for_each(|entity| entity.copy.is_owed = true);
+        }
+    }
+
+    pub(super) fn hear_from_shadow(&mut self, now: Now, id: PipeId, frame: Option<&[u8]>) -> bool {
+        let Some(pipe) = self.shadowing.ward.pipes.iter_mut().find(|pipe| pipe.id == id && pipe.is_open)
+        else {
+            return frame.is_none();
+        };
+        pipe.heard = now.mono;
+        let Some(mark) = frame.and_then(|frame| Reader::new(frame).get::<Mark>().ok()) else {
+            pipe.is_open = false;
+            return frame.is_none();
+        };
+        pipe.unanswered = pipe.unanswered.saturating_sub(1);
+        if mark.is_whole && pipe.has.replace((mark.tick, now.mono)).is_none() {
+            self.next_heartbeat = now.mono;
+        }
+        true
+    }
+
+    /// Called at the end of a tick.
+    pub(in crate::runtime) fn send_frame(&mut self, now: Now, tick: Tick, world: &World) {
+        let (ward, courier, topology) = (&mut self.shadowing.ward, &self.courier, &self.topology);
+        if tick < ward.next_frame {
+            return;
+        }
+        let is_settled = |(.., worker, number): &mut (u64, u32, u16, u64)| {
+            courier.was_kept(*worker, *number)
+                || topology.worker(*worker).or(topology.restorer_of(*worker)).is_none()
+        };
+        for (net_id, epoch, ..) in ward.departing.extract_if(.., is_settled).collect::<Vec<_>>() {
+            ward.note(net_id, Entry::Kept { epoch });
+        }
+        let open = || ward.pipes.iter().filter(|pipe| pipe.is_open);
+        if open().next().is_none() || open().any(|pipe| pipe.unanswered >= MAX_UNANSWERED) {
+            return;
+        }
+
+        let mut frame = encode(&Mark::default());
+        frame.append(&mut ward.news);
+        let (mut allowance, mut is_whole, mut buffer) = (RESENT_PER_FRAME, true, Vec::new());
+        for index in 0..self.entities.owned.len() {
+            let copy = &mut self.entities.owned[index].copy;
+            if copy.is_owed && allowance > 0 {
+                (*copy, allowance) = (CopyState::default(), allowance - 1);
+            }
+            is_whole &= !copy.is_owed;
+            if copy.sent.is_none() && !copy.is_owed
+                || copy.sent.is_some() && (copy.is_dirty || copy.needs_whole)
+            {
+                let copied = self.copy_entity(now, index, world, &mut buffer, &mut frame);
+                self.note_oversized(index, copied);
+            }
+        }
+        let mark = encode(&Mark { tick, is_whole });
+        frame[..mark.len()].copy_from_slice(&mark);
+
+        let ward = &mut self.shadowing.ward;
+        ward.next_frame = tick + if is_whole { FRAME_TICKS as u64 } else { 1 };
+        let open: Vec<&mut Pipe> = ward.pipes.iter_mut().filter(|pipe| pipe.is_open).collect();
+        self.metrics.shadow_bytes.inc_by((frame.len() * open.len()) as u64);
+        for (frame, pipe) in std::iter::repeat_n(frame, open.len()).zip(open) {
+            pipe.heard = if pipe.unanswered == 0 { now.mono } else { pipe.heard };
+            pipe.unanswered += 1;
+            self.shadowing.orders.push_back((pipe.id, PipeOrder::Send(frame)));
+        }
+    }
+
+    fn copy_entity(
+        &mut self,
+        now: Now,
+        index: usize,
+        world: &World,
+        buffer: &mut Vec<u8>,
+        frame: &mut Vec<u8>,
+    ) -> Result<(), EncodeError> {
+        let entity = &mut self.entities.owned[index];
+        let (id, epoch, plain_hash) = (entity.body.id, entity.body.epoch, entity.plain_hash());
+        let fields = self.snapshots.all_fields(&mut entity.body)?;
+        let (fields_hash, copy) = (hash(fields), &mut entity.copy);
+        let is_plain =
+            |sent: &&Sent| !copy.needs_whole && plain_hash.is_some() && sent.plain_hash == plain_hash;
+        if let Some(sent) = copy.sent.as_ref().filter(is_plain) {
+            let Pose { container, position, rotation, velocity, spin } = entity.body.pose();
+            Entry::Moved(Moved { container, position, rotation, velocity, spin }).append(id, frame);
+            if sent.fields_hash != fields_hash {
+                Entry::Fields(fields).append(id, frame);
+            }
+        } else {
+            buffer.clear();
+            let here = Leaving { worker: self.links.me.index, crossing: false };
+            self.pack_transfer(now, index, here, Detail::Lean, world, buffer)?;
+            Entry::Whole { epoch, transfer: buffer }.append(id, frame);
+        }
+
+        let entity = &mut self.entities.owned[index];
+        let map_allowance = match &entity.copy.sent {
+            Some(sent) => sent.map_allowance,
+            None => {
+                let maps = self.snapshots.all_maps(&mut entity.body)?;
+                Entry::Maps(maps).append(id, frame);
+                maps.len() + 4096
+            }
+        };
+        let copy = &mut entity.copy;
+        if !copy.map_changes.is_empty() {
+            Entry::MapChanges(&std::mem::take(&mut copy.map_changes)).append(id, frame);
+        }
+        (copy.is_dirty, copy.needs_whole) = (false, false);
+        copy.sent = Some(Sent { fields_hash, plain_hash, map_allowance });
+        Ok(())
+    }
+}
