@@ -31,12 +31,13 @@ fn state(input: &DeriveInput) -> Result<TokenStream> {
     let names = fields.iter().flat_map(|field| &field.ident).map(ToString::to_string);
     let mut behaviors = Vec::new();
     let sharings = fields.iter().map(|field| sharing(field, &mut behaviors)).collect::<Result<Vec<_>>>()?;
+    let (sharings, persistent): (Vec<_>, Vec<_>) = sharings.into_iter().unzip();
     let indexes = (0..members.len()).collect::<Vec<_>>();
     Ok(quote! {
         impl ::nebula::State for #name {
             const TYPE_NAME: &'static str = stringify!(#name);
             const FIELDS: &'static [::nebula::derived::FieldInfo] =
-                &[#(::nebula::derived::FieldInfo::new(#names, ::nebula::derived::Sharing::#sharings)),*];
+                &[#(::nebula::derived::FieldInfo::new(#names, ::nebula::derived::Sharing::#sharings, #persistent)),*];
 
             #[inline]
             fn field(&mut self, index: usize) -> &mut dyn ::nebula::derived::Field {
@@ -49,26 +50,28 @@ fn state(input: &DeriveInput) -> Result<TokenStream> {
     })
 }
 
-/// Reads a field's `#[state(..)]`. `behaviors` has the indexes that earlier synced fields took.
-fn sharing(field: &Field, behaviors: &mut Vec<u8>) -> Result<TokenStream> {
-    let (mut kinds, mut sequenced, mut behavior) = (Vec::new(), false, None);
+/// Reads from a field's `#[state(..)]` who gets it, and whether it is saved.
+/// `behaviors` has the indexes that earlier synced fields took.
+fn sharing(field: &Field, behaviors: &mut Vec<u8>) -> Result<(TokenStream, bool)> {
+    let (mut kinds, mut sequenced, mut behavior, mut persistent) = (Vec::new(), false, None, false);
     for attribute in field.attrs.iter().filter(|attribute| attribute.path().is_ident("state")) {
         attribute.parse_nested_meta(|meta| {
             match meta.path.require_ident()?.to_string().as_str() {
                 kind @ ("replicated" | "synced" | "owner_only") => kinds.push(kind.to_owned()),
                 "sequenced" => sequenced = true,
+                "persistent" => persistent = true,
                 "behavior" => behavior = Some(meta.value()?.parse::<LitInt>()?.base10_parse::<u8>()?),
                 _ => {
-                    return Err(
-                        meta.error("expected replicated, synced, owner_only, sequenced or behavior = N")
-                    );
+                    return Err(meta.error(
+                        "expected replicated, synced, owner_only, persistent, sequenced or behavior = N",
+                    ));
                 }
             }
             Ok(())
         })?;
     }
     let has_options = sequenced || behavior.is_some();
-    match kinds.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+    let sharing = match kinds.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] if !has_options => Ok(quote!(Workers)),
         ["replicated"] if !has_options => Ok(quote!(Replicated)),
         [kind @ ("synced" | "owner_only")] => {
@@ -82,7 +85,8 @@ fn sharing(field: &Field, behaviors: &mut Vec<u8>) -> Result<TokenStream> {
         }
         [] | [_] => Err(Error::new_spanned(field, "sequenced and behavior go with synced or owner_only")),
         _ => Err(Error::new_spanned(field, "choose one of replicated, synced and owner_only")),
-    }
+    };
+    Ok((sharing?, persistent))
 }
 
 fn value(input: &DeriveInput) -> Result<TokenStream> {

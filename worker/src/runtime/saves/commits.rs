@@ -1,0 +1,241 @@
+//! Durable commits. The entities are gathered on the worker of the one that asked, and stay there until the store
+//! has the outcome, so that no later save of one of them can come before it.
+
+use nebula_wire::{Now, Reader, Tick, Writer, wire_structs};
+use nebula_world::World;
+
+use super::queue::Ticket;
+use crate::runtime::Worker;
+use crate::runtime::lateral::Lateral;
+use crate::sdk::commit::Member;
+use crate::sdk::erased::AnyState;
+use crate::sdk::handlers::Occasion;
+use crate::sdk::{EntityId, Outcome, Packed, Party};
+
+/// How long the entities have to come together.
+const GATHER_TICKS: i64 = 60;
+const SUMMON_EVERY_TICKS: i64 = 6;
+const MAX_COMMITS: usize = 4096;
+
+wire_structs! {
+    /// Asks a worker to hand an entity to the sender, for a commit of `by`.
+    pub(in crate::runtime) struct Summons {
+        entity: u64,
+        by: u64,
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Commits {
+    open: Vec<Commit>,
+    /// How many of those each entity is in.
+    pins: foldhash::HashMap<u64, u32>,
+}
+
+struct Commit {
+    /// The call's, as its entity awaits it.
+    id: u64,
+    /// The one that asked comes first.
+    members: Vec<u64>,
+    call: Packed,
+    stage: Stage,
+}
+
+enum Stage {
+    Gathering { since: Tick },
+    Saving(Vec<Ticket>),
+    Failed(Outcome),
+}
+
+impl Commits {
+    fn pin(&mut self, entity: u64) {
+        *self.pins.entry(entity).or_default() += 1;
+    }
+
+    fn release(&mut self, members: &[u64]) {
+        for member in members {
+            if self.pins.get_mut(member).map(|count| std::mem::replace(count, *count - 1)) == Some(1) {
+                self.pins.remove(member);
+            }
+        }
+    }
+}
+
+impl Worker {
+    /// Whether a commit keeps the entity on this worker.
+    #[inline]
+    pub(in crate::runtime) fn is_pinned(&self, entity: u64) -> bool {
+        !self.saves.commits.pins.is_empty() && self.saves.commits.pins.contains_key(&entity)
+    }
+
+    pub(super) fn begin_commit(&mut self, id: u64, entity: u64, mut members: Vec<u64>, call: Packed) {
+        members.sort_unstable();
+        members.dedup();
+        members.retain(|member| *member != entity);
+        members.insert(0, entity);
+        let commits = &mut self.saves.commits;
+        members.iter().for_each(|member| commits.pin(*member));
+        let stage = match commits.open.len() < MAX_COMMITS {
+            true => Stage::Gathering { since: self.tick },
+            false => Stage::Failed(Outcome::Unreachable),
+        };
+        commits.open.push(Commit { id, members, call, stage });
+    }
+
+    /// Of two commits that want one entity on different workers, the one of the lower net id wins.
+    pub(in crate::runtime) fn on_summons(&mut self, worker: u16, Summons { entity, by }: Summons) {
+        let Some(summoned) = self.entities.owned.get_mut(&entity) else { return };
+        let mut is_free = true;
+        for commit in self.saves.commits.open.iter_mut().filter(|commit| commit.members.contains(&entity)) {
+            match commit.stage {
+                Stage::Gathering { .. } if by < commit.members[0] => {
+                    commit.stage = Stage::Failed(Outcome::Unreachable)
+                }
+                Stage::Failed(_) => {}
+                _ => is_free = false,
+            }
+        }
+        if is_free {
+            (summoned.stay.threshold, summoned.touched) = (Some(worker), true);
+        }
+    }
+
+    /// Called once the game has had its tick.
+    pub(in crate::runtime) fn tend_commits(&mut self, now: Now, world: &World) {
+        for mut commit in std::mem::take(&mut self.saves.commits.open) {
+            if let Stage::Gathering { since } = commit.stage {
+                commit.stage = self.gather(now, &mut commit, since, world);
+            }
+            match &commit.stage {
+                Stage::Saving(tickets) if tickets.iter().all(|it| self.is_saved(*it)) => {
+                    self.end_commit(&commit, Outcome::Accepted);
+                }
+                Stage::Failed(outcome) => self.end_commit(&commit, *outcome),
+                _ => self.saves.commits.open.push(commit),
+            }
+        }
+    }
+
+    fn gather(&mut self, now: Now, commit: &mut Commit, since: Tick, world: &World) -> Stage {
+        let (asker, age) = (commit.members[0], self.tick - since);
+        let errands = self.entities.owned.get(&asker).and_then(|entity| entity.errands.as_ref());
+        // An entity that has been told of a time-out may already be trying again.
+        if age > GATHER_TICKS || !errands.is_some_and(|errands| errands.awaits(commit.id)) {
+            return Stage::Failed(Outcome::Unreachable);
+        }
+        if commit.members.iter().any(|member| self.entities.living(*member).is_none()) {
+            return Stage::Failed(Outcome::UnknownEntity);
+        }
+        let mut is_ready =
+            self.is_registered && !self.saves.is_closed && self.saves.queue.has_room_for_commits();
+        for &entity in commit.members.iter().filter(move |_| is_ready) {
+            match self.entities.owned.get_index_of(&entity) {
+                Some(index) => is_ready &= self.load_all_parts(index),
+                None => {
+                    is_ready = false;
+                    if age % SUMMON_EVERY_TICKS == 0 {
+                        let worker = self.entities.ghosts[&entity].worker;
+                        self.links.want(now, worker, &self.topology);
+                        self.pass_on(worker, &Lateral::Summons(Summons { entity, by: asker }));
+                    }
+                }
+            }
+        }
+        if is_ready { self.carry_out(commit, world) } else { Stage::Gathering { since } }
+    }
+
+    fn carry_out(&mut self, commit: &mut Commit, world: &World) -> Stage {
+        let (game, first_spawned) = (self.game.clone(), self.entities.owned.len());
+        let index_of = |id| self.entities.owned.get_index_of(id).expect("it was gathered");
+        let mut indexes: Vec<usize> = commit.members.iter().map(index_of).collect();
+        let prefab = self.entities.owned[indexes[0]].body.prefab.id;
+        let handle = &game.commits[&(prefab, commit.call.behavior, commit.call.method_hash)];
+        let backups = indexes.iter().map(|index| back_up(self.entities.owned[*index].body.state()));
+        let Some(backups) = backups.collect::<Option<Vec<_>>>() else {
+            return Stage::Failed(Outcome::Declined);
+        };
+
+        let lend = |index: &usize| {
+            let body = &mut self.entities.owned[*index].body;
+            Member {
+                id: EntityId(body.id),
+                state: body.state.take().expect("it is not running"),
+                despawns: false,
+            }
+        };
+        let mut party = Party { members: indexes[1..].iter().map(lend).collect() };
+        let run = |state: &mut dyn AnyState, scene: crate::Scene<'_>| {
+            handle(state, scene, &commit.call.args, &mut party)
+        };
+        let stands = self.with_state(indexes[0], world, run) == Some(true);
+        for (index, member) in indexes[1..].iter().zip(party.members) {
+            let entity = &mut self.entities.owned[*index];
+            entity.wake();
+            (entity.body.state, entity.touched) = (Some(member.state), true);
+            entity.despawned = member.despawns;
+        }
+
+        if !stands {
+            for (index, backup) in indexes.into_iter().zip(backups) {
+                self.entities.owned[index].despawned = false;
+                put_back(self.entities.owned[index].body.state(), &backup);
+            }
+            let spawned: Vec<u64> = self.entities.owned[first_spawned..].keys().copied().collect();
+            spawned.into_iter().for_each(|id| drop(self.entities.remove(id)));
+            return Stage::Failed(Outcome::Declined);
+        }
+        for index in first_spawned..self.entities.owned.len() {
+            let id = self.entities.owned[index].body.id;
+            self.saves.commits.pin(id);
+            commit.members.push(id);
+            indexes.push(index);
+        }
+        indexes.retain(|index| self.entities.owned[*index].body.prefab.is_persistent);
+        // The change is made, and if one of them is too large to save, it cannot be called durable.
+        let tickets: Vec<Option<Ticket>> =
+            indexes.into_iter().map(|index| self.save_now(index, world)).collect();
+        tickets.into_iter().collect::<Option<_>>().map_or(Stage::Failed(Outcome::TimedOut), Stage::Saving)
+    }
+
+    fn end_commit(&mut self, commit: &Commit, outcome: Outcome) {
+        self.saves.commits.release(&commit.members);
+        let label = match outcome {
+            Outcome::Accepted => "durable",
+            Outcome::Declined => "declined",
+            _ => "failed",
+        };
+        self.metrics.saves.commits.with_label_values(&[label]).inc();
+        let Some((index, _, asker)) = self.entities.owned.get_full_mut(&commit.members[0]) else { return };
+        if asker
+            .errands
+            .as_mut()
+            .and_then(|errands| errands.take(|awaited| awaited.id == commit.id))
+            .is_some()
+        {
+            let Packed { behavior, method_hash, args } = &commit.call;
+            self.run_handler(index, (*behavior, *method_hash), args, Occasion::Reply(outcome));
+        }
+    }
+}
+
+/// Every field, with the value of each lazy one. None if they cannot be written.
+fn back_up(state: &mut dyn AnyState) -> Option<Vec<u8>> {
+    let mut backup = Vec::new();
+    let write = |w: &mut Writer<'_>| {
+        for index in 0..state.fields().len() {
+            let field = state.field_at(index);
+            match field.as_lazy() {
+                Some(lazy) => lazy.write_value(w.put(&true)),
+                None => field.save(w),
+            }
+        }
+    };
+    Writer::append(&mut backup, write).ok().map(|()| backup)
+}
+
+fn put_back(state: &mut dyn AnyState, backup: &[u8]) {
+    let mut r = Reader::new(backup);
+    for index in 0..state.fields().len() {
+        state.field_at(index).load(&mut r).expect("it was just written");
+    }
+}

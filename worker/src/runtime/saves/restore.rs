@@ -1,0 +1,172 @@
+//! Bringing saved entities back, and seeding a container without doubling them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use nebula_api::SavedEntity;
+use nebula_wire::{ContainerRef, Tick};
+use nebula_world::{Container, Placed, World};
+
+use super::Custody;
+use super::record::{self, Unreadable, scene_key};
+use crate::runtime::{Entity, Worker};
+use crate::stage::{Body, Kinematics, Vantage, space_of};
+
+const RESTORES_A_TICK: usize = 1000;
+/// Above any epoch that an entity reached after its last save, which gateways may have seen.
+const EPOCH_LEAP: u32 = 1024;
+/// The leap grows with the age of the save, so that a second restore from one row outranks the first.
+const TICKS_AN_EPOCH: i64 = 8;
+
+/// Questions of whether the store has a row.
+#[derive(Default)]
+pub(super) struct Probes {
+    wanted: Vec<String>,
+    /// None while it is being asked.
+    answers: BTreeMap<String, Option<bool>>,
+}
+
+impl Probes {
+    /// Those of the keys that have a row, once that is known of all. An answer is given once.
+    fn find(&mut self, keys: Vec<String>) -> Option<BTreeSet<String>> {
+        for key in keys.iter().filter(|key| !self.answers.contains_key(*key)).cloned().collect::<Vec<_>>() {
+            self.answers.insert(key.clone(), None);
+            self.wanted.push(key);
+        }
+        let is_known = keys.iter().all(|key| self.answers[key].is_some());
+        is_known
+            .then(|| keys.into_iter().filter(|key| self.answers.remove(key) == Some(Some(true))).collect())
+    }
+
+    pub fn take_wanted(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.wanted)
+    }
+
+    pub fn note_answers(&mut self, asked: Vec<String>, found: Vec<String>) {
+        self.answers.extend(asked.into_iter().map(|key| (key, Some(false))));
+        self.answers.extend(found.into_iter().map(|key| (key, Some(true))));
+    }
+
+    /// One that was never used may be out of date by the time that it is.
+    pub fn forget_answers(&mut self) {
+        self.answers.retain(|_, answer| answer.is_none());
+    }
+}
+
+impl Worker {
+    /// Puts a container's first entities in it. Persistent ones are made once in the life of a world: after that
+    /// they come from the store. Returns false until the store has said which those are.
+    pub(in crate::runtime) fn seed_once(&mut self, container: &Container, world: &World) -> bool {
+        let (game, marker) = (self.game.clone(), format!("seeded:{}", container.id));
+        let is_persistent =
+            |placed: &&Placed| game.prefabs.values().any(|it| it.is_persistent && it.name == placed.prefab);
+        let placed = container.placed.iter().filter(is_persistent).map(|placed| scene_key(placed.scene_id));
+        let keys = placed.chain(game.has_persistence().then(|| marker.clone())).collect();
+        let Some(saved) = self.saves.probes.find(keys) else { return false };
+
+        let first = self.entities.owned.len();
+        let unsaved = container.placed.iter().filter(|placed| !saved.contains(&scene_key(placed.scene_id)));
+        unsaved.for_each(|placed| self.place(placed, world));
+        let first_spawned = self.entities.owned.len();
+        self.with_scene(self.tick, world, |mut scene| (scene.game.seed)(&mut scene, container));
+        if saved.contains(&marker) {
+            self.discard_persistent(first_spawned);
+        }
+
+        let before = self.saves.queue.last_ticket();
+        let mut spawned_any = false;
+        for index in first..self.entities.owned.len() {
+            spawned_any |= self.save(index, Custody::Here, world).is_some() && index >= first_spawned;
+        }
+        if spawned_any {
+            self.saves.queue.push(SavedEntity { key: marker, ..SavedEntity::default() }, true, self.tick);
+        }
+        self.saves.queue.glue_after(before);
+        true
+    }
+
+    /// Removes the persistent entities from `first` on, and their riders, before anyone has heard of them.
+    fn discard_persistent(&mut self, first: usize) {
+        let mut discarded = BTreeSet::new();
+        for Entity { body, .. } in self.entities.owned[first..].values() {
+            if body.prefab.is_persistent || discarded.contains(&space_of(body.container)) {
+                discarded.insert(body.id);
+            }
+        }
+        discarded.into_iter().for_each(|id| drop(self.entities.remove(id)));
+    }
+
+    pub(super) fn restore_strays(&mut self, world: &World) {
+        let mut scene_ids = None;
+        for _ in 0..RESTORES_A_TICK {
+            let has_room = self.saves.queue.has_room_for_checkpoints();
+            let Some(row) = self.saves.strays.pop_front_if(|_| has_room) else { return };
+            // A build that lacks a prefab keeps its entities in play without saving them.
+            let ghost = self.entities.ghosts.get(&row.net_id).filter(|ghost| ghost.expires.is_none());
+            if self.entities.owned.contains_key(&row.net_id)
+                || ghost.is_some_and(|it| self.topology.worker(it.worker).is_some())
+            {
+                continue;
+            }
+            let (mut body, placement) = match record::read(&self.game, &row) {
+                Ok(read) => read,
+                Err(cause) => {
+                    self.note_unreadable(&row, &cause);
+                    continue;
+                }
+            };
+            let age = (self.tick - Tick(row.tick)).max(0) / TICKS_AN_EPOCH;
+            body.epoch = row.epoch.saturating_add(EPOCH_LEAP).saturating_add(age as u32);
+            let in_world = match row.carrier {
+                Some(_) => Kinematics { frame: placement.world_frame(&row), ..Kinematics::STILL },
+                None => placement.in_space(),
+            };
+            self.put_back(&mut body, row.carrier, &placement.in_space(), &in_world, world);
+
+            let placed = || world.containers().iter().flat_map(|it| &it.placed).map(|it| it.scene_id);
+            let was_removed = body.scene_id != 0
+                && !scene_ids
+                    .get_or_insert_with(|| placed().collect::<BTreeSet<_>>())
+                    .contains(&body.scene_id);
+            let index = self.entities.insert(Entity::new(body, self.tick), world);
+            if was_removed {
+                self.entities.owned[index].despawned = true;
+            } else {
+                self.welcome_back(index, world);
+                self.save(index, Custody::Here, world);
+            }
+        }
+    }
+
+    /// Aboard its carrier if that is known here, and otherwise in the world.
+    pub(super) fn put_back(
+        &self,
+        body: &mut Body,
+        carrier: Option<u64>,
+        aboard: &Kinematics,
+        in_world: &Kinematics,
+        world: &World,
+    ) {
+        let vantage = Vantage { entities: &self.entities, world, tick: self.tick };
+        let takes_it =
+            |id: &u64| vantage.knows(ContainerRef::Carried(*id)) && vantage.has_room_for(*id, &body.prefab);
+        match carrier.filter(takes_it) {
+            Some(carrier) => body.place(ContainerRef::Carried(carrier), aboard, world),
+            None => {
+                body.place(ContainerRef::Static(world.container_at(in_world.frame.origin)), in_world, world)
+            }
+        }
+    }
+
+    pub(super) fn welcome_back(&mut self, index: usize, world: &World) {
+        self.metrics.saves.restored.inc();
+        self.with_state(index, world, |state, scene| state.run_restored(scene));
+    }
+
+    pub(super) fn note_unreadable(&self, row: &SavedEntity, cause: &Unreadable) {
+        let count = &self.metrics.saves.unreadable;
+        count.inc();
+        if count.get().is_power_of_two() {
+            tracing::error!(key = row.key, prefab = row.prefab, "a saved entity stays in the store: {cause}");
+        }
+    }
+}
