@@ -207,6 +207,11 @@ impl Links {
         (0..=u16::MAX).zip(&self.workers).filter(|(_, slot)| is_unreachable(slot)).map(|(index, _)| index).collect()
     }
 
+    /// The reliable bytes that a message to the peer would wait behind.
+    pub fn backlog(&self, peer: Peer) -> usize {
+        self.id_of(peer).map_or(0, |id| self.endpoint.unacked_bytes(id))
+    }
+
     pub fn gateway_slot(&self, key: &GatewayKey) -> Option<u8> {
         self.gateways().find(|(_, linked)| *linked == key).map(|(slot, _)| slot)
     }

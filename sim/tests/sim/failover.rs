@@ -67,7 +67,7 @@ fn players_keep_their_pawns_and_all_their_state_through_one_crash_after_another(
 #[test]
 fn a_frozen_worker_is_replaced_in_two_seconds_and_changes_nothing_when_it_wakes() {
     let mut sim = playing(Setup { warm: 1, ..Setup::default() });
-    sim.players.iter_mut().enumerate().for_each(|(lane, player)| player.route = shuttle(lane));
+    sim.players.iter_mut().enumerate().skip(1).for_each(|(lane, player)| player.route = shuttle(lane));
     sim.run_ms(5000);
     let (before, owner) = (ids(&sim), sim.owner_of("c0"));
     sim.freeze(&owner, true);

@@ -173,6 +173,8 @@ fn a_transfer_outlives_its_link() {
     let mut sim = Sim::new(Setup::default());
     let client = sim.enter_at(at(-10.0, 0.0));
     let [a, b] = ["c0", "c1"].map(|container| sim.host_of(&sim.owner_of(container)));
+    // Or the ledger would end the quarrel by declaring one of them dead.
+    sim.stop_control_plane();
     // The transfer arrives, but its receipt does not, so it is sent again on the next link.
     sim.network.cut.insert((b, a));
     sim.spawn(client, Walker::ID, at(-0.1, 0.0), 1);

@@ -8,7 +8,7 @@ use nebula_world::World;
 use smallvec::SmallVec;
 
 use super::snapshot::Detail;
-use super::{Worker, fields};
+use super::Worker;
 use crate::stage::{Vantage, space_of};
 
 /// How near another worker's container an entity's shape comes before it is ghosted there, and how far it must
@@ -19,6 +19,12 @@ const MIN_APPROACH_MS: u32 = 500;
 const LINGER_TICKS: u64 = 120;
 /// The band is wide enough that looking around on every tick would be wasted.
 const SURVEY_TICKS: u64 = 4;
+
+/// Transfers share the link, so ghosts give way when this much is waiting on it: first their fields, which then go
+/// once a second, and then new ones.
+const MAX_FIELD_BACKLOG_BYTES: usize = 24 * 1024;
+const MAX_FIELD_AGE_TICKS: u64 = 60;
+const MAX_SPAWN_BACKLOG_BYTES: usize = 128 * 1024;
 
 type Workers = SmallVec<[u16; 4]>;
 
@@ -38,6 +44,7 @@ pub(crate) struct Band {
     /// The workers that have a ghost, and when they stop needing it.
     holders: SmallVec<[(u16, Tick); 2]>,
     sent_fields: Vec<u8>,
+    fields_due: Tick,
 }
 
 impl Band {
@@ -96,6 +103,7 @@ impl Worker {
             return Ok(());
         }
         if reannounce {
+            self.snapshots.all_fields(&mut entity.body)?.clone_into(&mut entity.band.sent_fields);
             let holders: SmallVec<[Peer; 2]> = entity.band.peers().collect();
             let spawn = Message::GhostSpawn(self.snapshots.for_workers(
                 entity,
@@ -105,16 +113,13 @@ impl Worker {
             self.links.send_to_all(holders, Delivery::Reliable, &spawn);
         }
         let (body, band) = (&mut entity.body, &mut entity.band);
-        if fields::update(&mut band.sent_fields, self.snapshots.fields(body)?) {
-            let sync = EntitySync {
-                net_id: body.id,
-                epoch: body.epoch,
-                tick: tick.wire(),
-                container: body.container,
-                reliable: true,
-                chunks: &band.sent_fields,
-                audience_generation: 0,
-            };
+        if tick < band.fields_due && band.peers().any(|peer| self.links.backlog(peer) > MAX_FIELD_BACKLOG_BYTES) {
+            return Ok(());
+        }
+        band.fields_due = tick + MAX_FIELD_AGE_TICKS;
+        if let Some(chunks) = self.snapshots.changed_fields(body, &mut band.sent_fields)? {
+            let (net_id, epoch, container) = (body.id, body.epoch, body.container);
+            let sync = EntitySync { net_id, epoch, tick: tick.wire(), container, reliable: true, chunks, audience_generation: 0 };
             self.links.send_to_all(band.peers(), Delivery::Reliable, &Message::GhostSyncState(sync));
         }
         Ok(())
@@ -169,10 +174,16 @@ impl Worker {
             let is_up = self.links.want(now, worker, &self.topology);
             if let Some((_, until)) = entity.band.holders.iter_mut().find(|(holder, _)| *holder == worker) {
                 *until = tick + LINGER_TICKS;
-            } else if is_up && self.budget.ghosts.spend() {
+            } else if is_up && self.links.backlog(Peer::Worker(worker)) < MAX_SPAWN_BACKLOG_BYTES && self.budget.ghosts.spend() {
                 let spawn = self.snapshots.for_workers(entity, self.links.me.index, Detail::Whole)?;
                 self.links.send(Peer::Worker(worker), &Message::GhostSpawn(spawn));
-                self.snapshots.fields(&mut entity.body)?.clone_into(&mut entity.band.sent_fields);
+                // The others may be behind, so from now on a field is sent unless all of them have it.
+                let fields = self.snapshots.all_fields(&mut entity.body)?;
+                if entity.band.holders.is_empty() {
+                    fields.clone_into(&mut entity.band.sent_fields);
+                } else if entity.band.sent_fields != fields {
+                    entity.band.sent_fields.clear();
+                }
                 entity.band.holders.push((worker, tick + LINGER_TICKS));
                 changed = true;
             } else {

@@ -119,7 +119,7 @@ impl PublishedFields {
 }
 
 /// Copies `new` over `held`, and returns whether they differed.
-pub(super) fn update(held: &mut Vec<u8>, new: &[u8]) -> bool {
+fn update(held: &mut Vec<u8>, new: &[u8]) -> bool {
     let differs = held != new;
     if differs {
         new.clone_into(held);
@@ -167,9 +167,10 @@ pub(super) fn publish(
     if !changes.is_empty() {
         let maps = EntityMaps { net_id, epoch, maps: Blob32(changes) };
         send(Delivery::Reliable, &Message::EntityMaps(maps.clone()));
-        if entity.band.workers().next().is_some() {
+        if entity.band.workers().next().is_some() || entity.copy.wants_map_changes() {
             let mut named = Vec::new();
             snapshot::name_maps(state, changes, &mut named)?;
+            entity.copy.add_map_changes(&named);
             let maps = Message::GhostMaps(EntityMaps { maps: Blob32(&named), ..maps });
             links.send_to_all(entity.band.peers(), Delivery::Reliable, &maps);
         }

@@ -56,6 +56,7 @@ pub(super) enum Detail {
 pub(crate) struct Snapshots {
     saved: Vec<u8>,
     label: Vec<u8>,
+    changed: Vec<u8>,
     state: Vec<u8>,
     audiences: Vec<u8>,
     maps: Vec<u8>,
@@ -112,11 +113,29 @@ impl Snapshots {
         Ok(&self.named_maps)
     }
 
-    /// The sync state that keeps a ghost current: every field by name, in one chunk that no client may get.
-    pub fn fields(&mut self, body: &mut Body) -> Result<&[u8], EncodeError> {
-        save_fields(body, &mut self.saved)?;
-        SyncChunks::pack_blob([chunk(0, &self.saved)], &mut self.state)
+    /// The sync state that keeps a ghost current: the fields that differ from `sent`, which it updates, by name and
+    /// in one chunk that no client may get.
+    pub fn changed_fields(&mut self, body: &mut Body, sent: &mut Vec<u8>) -> Result<Option<&[u8]>, EncodeError> {
+        if self.all_fields(body)? == sent {
+            return Ok(None);
+        }
+        let mut old = entries(sent);
+        self.changed.clear();
+        entries(&self.saved).filter(|new| old.next() != Some(new)).for_each(|new| self.changed.extend(new));
+        drop(old);
+        self.saved.clone_into(sent);
+        SyncChunks::pack_blob([chunk(0, &self.changed)], &mut self.state).map(Some)
     }
+}
+
+/// Each field's name and value.
+fn entries(fields: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut r = Reader::new(fields);
+    std::iter::from_fn(move || {
+        let rest = r.remaining();
+        r.get::<&[u8]>().and_then(|_| r.get::<Blob32>()).ok()?;
+        Some(&rest[..rest.len() - r.remaining().len()])
+    })
 }
 
 fn chunk(behavior_index: u8, data: &[u8]) -> SyncChunk<'_> {
@@ -128,7 +147,7 @@ fn save_fields(body: &mut Body, saved: &mut Vec<u8>) -> Result<(), EncodeError> 
     Writer::append(saved, |w| body.state().save(w))
 }
 
-/// The opposite of [`Snapshots::fields`].
+/// The opposite of [`Snapshots::changed_fields`].
 pub(super) fn load_fields(
     state: &mut dyn AnyState,
     chunks: &[u8],
