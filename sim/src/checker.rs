@@ -9,6 +9,10 @@ use crate::node::{Node, Process};
 
 /// An entity that is nowhere for longer than this is not in flight, but gone.
 const MAX_FLIGHT_TICKS: i64 = 120;
+/// For how long after a worker's trouble an entity may miss ticks: the verdict, and then the recovery.
+const AFTERMATH_TICKS: i64 = 300;
+/// 250 ms.
+const MAX_UNDONE_TICKS: u64 = 15;
 
 struct Known {
     epoch: u32,
@@ -16,43 +20,104 @@ struct Known {
     seen_at: Tick,
     /// The game never despawns it.
     lasts: bool,
+    /// The ticks that it had run when its worker was last in touch with the mesh.
+    ticks: u64,
+    /// The ticks that it has missed, and whether any came out of turn.
+    flaws: (i64, u64),
 }
 
 #[derive(Default)]
 pub(crate) struct Checker {
     entities: BTreeMap<u64, Known>,
+    /// The last tick on which a worker was down, out of touch or being recovered.
+    upset_at: Option<Tick>,
     /// The first breach of each rule by each entity.
     pub violations: BTreeMap<(&'static str, u64), String>,
+    /// The most ticks that a crash has undone for one entity.
+    pub most_undone: u64,
+    pub double_faults: u32,
+}
+
+fn flaws(record: &Record, last_tick: Tick) -> (i64, u64) {
+    let missed = last_tick + 1 - (record.first_tick + record.ticks);
+    // Once a tick is missed, every later one is a stumble.
+    if record.ticks == 0 || missed == 0 { (0, record.stumbles.min(1)) } else { (missed, 1) }
 }
 
 impl Checker {
-    pub fn check(&mut self, present: Tick, nodes: &[Node]) {
+    pub fn upset(&mut self, present: Tick) {
+        self.upset_at = Some(present);
+    }
+
+    pub fn was_ever_upset(&self) -> bool {
+        self.upset_at.is_some()
+    }
+
+    /// The present has jumped.
+    pub fn skip(&mut self, present: Tick) {
+        self.upset(present);
+        self.entities.values_mut().for_each(|known| known.seen_at = Tick(present.0 - 1));
+    }
+
+    /// What the worker had, and what is in no worker just now, may be lost. Its epochs must still rise.
+    pub fn write_off(&mut self, worker: usize, present: Tick) {
+        self.double_faults += 1;
+        self.upset(present);
+        for known in self.entities.values_mut().filter(|it| it.worker == worker || present - it.seen_at > 1) {
+            (known.lasts, known.ticks) = (false, 0);
+        }
+    }
+
+    /// `is_whole` says that nothing is cut, and that a control plane is there to pass verdicts.
+    pub fn check(&mut self, present: Tick, nodes: &[Node], is_whole: bool) {
+        let is_ailing = |node: &Node| node.frozen || node.is_cut_from_ledger || node.skew_ms != 0;
+        let is_recent = self.upset_at.is_some_and(|at| present - at < AFTERMATH_TICKS);
+        let ails = nodes.iter().any(|node| matches!(node.process, Process::Worker(_)) && is_ailing(node));
+        if ails || is_recent && !is_whole {
+            self.upset(present);
+        }
+        let is_calm = !(ails || is_recent);
+
         let mut breach = |rule, id, detail: String| _ = self.violations.entry((rule, id)).or_insert(detail);
-        for (worker, node) in nodes.iter().enumerate().filter(|(_, node)| !node.frozen) {
+        // What a condemned worker still believes does not matter, as long as nobody listens to it.
+        for (worker, node) in nodes.iter().enumerate().filter(|(_, node)| !node.is_condemned) {
             let Process::Worker(process) = &node.process else { continue };
             for (entity, epoch, last_tick) in process.owned() {
-                let id = entity.id().0;
-                let now = Known { epoch, worker, seen_at: present, lasts: entity.is::<Walker>() };
-                if let Some(before) = self.entities.insert(id, now) {
-                    let detail = || {
-                        format!(
-                            "{} at epoch {epoch}, after {} at {}",
-                            node.id, nodes[before.worker].id, before.epoch
-                        )
-                    };
-                    if before.seen_at == present {
-                        breach("doubled", id, detail());
-                    } else if epoch < before.epoch || epoch == before.epoch && worker != before.worker {
-                        breach("two writers", id, detail());
+                let (id, record) = (entity.id().0, Record::of(&entity));
+                let (ticks, flaws) = record.map_or((0, (0, 0)), |it| (it.ticks, flaws(it, last_tick)));
+                let now =
+                    Known { epoch, worker, seen_at: present, lasts: entity.is::<Walker>(), ticks, flaws };
+                let Some(before) = self.entities.get_mut(&id) else {
+                    if is_calm && flaws != (0, 0) {
+                        breach("authority gap", id, format!("{record:?} at {last_tick:?}"));
                     }
+                    self.entities.insert(id, now);
+                    continue;
+                };
+                let detail = || {
+                    let (former, former_epoch) = (&nodes[before.worker].id, before.epoch);
+                    format!("{} at epoch {epoch}, after {former} at {former_epoch}, on {present:?}", node.id)
+                };
+                if before.seen_at == present {
+                    breach("doubled", id, detail());
+                } else if epoch < before.epoch || epoch == before.epoch && worker != before.worker {
+                    breach("two writers", id, detail());
                 }
-                if let Some(record) = Record::of(&entity).filter(|record| !record.is_whole_at(last_tick)) {
+                if is_calm && flaws != before.flaws {
                     breach("authority gap", id, format!("{record:?} at {last_tick:?}"));
                 }
+                let undone = before.ticks.saturating_sub(ticks);
+                self.most_undone = self.most_undone.max(undone);
+                if undone > if is_calm { 0 } else { MAX_UNDONE_TICKS } {
+                    breach("undone", id, format!("{undone} ticks: {}", detail()));
+                }
+                // Nobody outside a cut can have seen what was done inside it.
+                let is_in_touch = is_whole || epoch != before.epoch;
+                *before = Known { ticks: if is_in_touch { ticks } else { before.ticks.min(ticks) }, ..now };
             }
         }
         self.entities.retain(|id, known| {
-            let is_gone = present - known.seen_at > MAX_FLIGHT_TICKS;
+            let is_gone = is_calm && present - known.seen_at > MAX_FLIGHT_TICKS;
             if is_gone && known.lasts {
                 breach(
                     "vanished",

@@ -1,6 +1,7 @@
 //! The simulated mesh, and what a test can do to it.
 
 mod clients;
+mod faults;
 
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
@@ -19,7 +20,7 @@ use prometheus::Registry;
 use crate::checker::Checker;
 use crate::control::Control;
 use crate::network::{Kind, Network, host, identify};
-use crate::node::{CERTIFICATE, DRAIN_TIMEOUT, MESH_PORT, Node, Process};
+use crate::node::{CERTIFICATE, MESH_PORT, Node, Process};
 use crate::seat::Seated;
 use crate::{Player, Puppet, RawClient};
 
@@ -91,6 +92,7 @@ pub struct Sim {
     setup: Setup,
     random: u64,
     nodes: Vec<Node>,
+    pipes: crate::pipes::Pipes,
     control: Control,
     checker: Checker,
     checked: Tick,
@@ -109,6 +111,7 @@ impl Sim {
             seats: Vec::new(),
             random: setup.seed,
             nodes: Vec::new(),
+            pipes: Default::default(),
             control: Control::new(
                 now,
                 Desired::new(setup.world.clone(), setup.workers, setup.warm),
@@ -160,6 +163,7 @@ impl Sim {
     pub fn step(&mut self) {
         self.now = self.now + STEP;
         let now = self.now;
+        let _span = tracing::info_span!("tick", n = self.tick().0).entered();
         while let Some(datagram) = self.network.receive(now.mono) {
             match identify(datagram.to.ip()) {
                 (Kind::Player, number) => self.players[number].datagrams.push(datagram),
@@ -170,13 +174,15 @@ impl Sim {
             }
         }
         for node in &mut self.nodes {
-            let said = node.turn(now, &mut self.network, &mut self.out);
+            let _span = tracing::info_span!("process", id = node.id).entered();
+            let said = node.turn(node.time(now), &mut self.network, &mut self.out);
             self.control.hear(now, node, said);
             if !node.is_alive() {
                 let exited = self.control.instances.iter_mut().filter(|instance| instance.id == node.id);
                 exited.for_each(|instance| instance.phase = Phase::Exited);
             }
         }
+        self.pipes.turn(now, &mut self.nodes, &self.network);
         self.players.iter_mut().for_each(|player| player.turn(now, &mut self.network));
         self.seats.iter_mut().for_each(|seated| seated.turn(now, &mut self.network));
         self.raw.iter_mut().for_each(|client| client.turn(now, &mut self.network));
@@ -188,9 +194,15 @@ impl Sim {
                 _ => {}
             }
         }
+        for number in 0..self.nodes.len() {
+            if std::mem::take(&mut self.nodes[number].fell_unshadowed) {
+                self.checker.write_off(number, self.checked);
+            }
+        }
         if self.tick() > self.checked {
             self.checked = self.tick();
-            self.checker.check(self.checked, &self.nodes);
+            let is_cut = !(self.network.cut.is_empty() && self.network.isolated.is_empty());
+            self.checker.check(self.checked, &self.nodes, !is_cut && self.has_control_plane());
         }
     }
 
@@ -203,7 +215,9 @@ impl Sim {
             .map(|((rule, id), detail)| format!("{rule}: entity {id}: {detail}"));
         let mut found: Vec<String> = checked.collect();
         for (number, player) in self.players.iter().enumerate() {
-            found.extend(player.violations.first().map(|violation| format!("{violation} (player {number})")));
+            let gap = player.first_gap.iter().filter(|_| !self.checker.was_ever_upset());
+            let first = player.violations.iter().chain(gap).next();
+            found.extend(first.map(|violation| format!("{violation} (player {number})")));
         }
         let seated = self.seats.iter().map(|seated| &seated.client);
         for (number, client) in self.players.iter().map(|player| &player.client).chain(seated).enumerate() {
@@ -216,14 +230,18 @@ impl Sim {
         // An input with no time to spare makes its tick only if the gateway's copy reaches the new owner too.
         let copies_arrive =
             self.network.gateway_to_worker.loss == 0.0 && self.network.gateway_to_worker.jitter.is_zero();
-        for name in ["nebula_authority_gap_ticks_total"]
-            .into_iter()
-            .chain(copies_arrive.then_some("nebula_input_gap_ticks_total"))
-        {
+        let gaps = ["nebula_authority_gap_ticks_total"].into_iter();
+        let gaps = gaps.chain(copies_arrive.then_some("nebula_input_gap_ticks_total"));
+        for name in gaps.filter(|_| !self.checker.was_ever_upset()) {
             let total: u64 = self.nodes.iter().filter_map(|node| node.metric(name, None)).sum();
             found.extend((total > 0).then(|| format!("{name} is {total}")));
         }
         found
+    }
+
+    /// The most ticks that a crash has undone for one entity of [`crate::game`].
+    pub fn most_undone_ticks(&self) -> u64 {
+        self.checker.most_undone
     }
 
     #[track_caller]
@@ -275,16 +293,15 @@ impl Sim {
         !leases.is_empty() && leases.values().all(|lease| lease.state == LeaseState::Active)
     }
 
+    /// Whether every worker has a shadow with a whole copy, and none is still being restored.
+    pub fn is_protected(&self) -> bool {
+        let is_calm =
+            |care: &nebula_api::recovery::Care| care.next_shadow.is_none() && care.restoring.is_empty();
+        self.rows().workers.values().all(|row| row.care.shadow.is_some() && is_calm(&row.care))
+    }
+
     pub fn owner_of(&self, container: &str) -> String {
         self.rows().leases[container].owner.clone().expect("the container has an owner")
-    }
-
-    pub fn stop_control_plane(&mut self) {
-        self.control.stop(self.now, &mut self.nodes);
-    }
-
-    pub fn start_control_plane(&mut self) {
-        self.control.start(self.now);
     }
 
     pub fn workers(&self) -> impl Iterator<Item = &Worker> {
@@ -313,6 +330,12 @@ impl Sim {
         self.nodes.iter().map(|node| &node.registry)
     }
 
+    /// Of the workers that are running, in the order that they started.
+    pub fn worker_ids(&self) -> Vec<String> {
+        let workers = self.nodes.iter().filter(|node| matches!(node.process, Process::Worker(_)));
+        workers.map(|node| node.id.clone()).collect()
+    }
+
     pub fn puppet(&self, id: &str) -> &Puppet {
         let Process::Puppet(puppet) = &self.nodes[self.number_of(id)].process else {
             panic!("{id} is not a puppet")
@@ -331,26 +354,6 @@ impl Sim {
 
     pub fn is_alive(&self, id: &str) -> bool {
         self.nodes.iter().any(|node| node.id == id && node.is_alive())
-    }
-
-    pub fn kill(&mut self, id: &str) {
-        self.node(id).process = Process::Exited;
-    }
-
-    pub fn freeze(&mut self, id: &str, frozen: bool) {
-        self.node(id).frozen = frozen;
-    }
-
-    /// As SIGTERM does.
-    pub fn terminate(&mut self, id: &str) {
-        let now = self.now;
-        match &mut self.node(id).process {
-            Process::Worker(worker) => worker.stop(now, now.mono + DRAIN_TIMEOUT),
-            Process::Gateway(gateway) => gateway.drain(now, DRAIN_TIMEOUT),
-            Process::Puppet(_) | Process::Exited => {}
-        }
-        let stopping = self.control.instances.iter_mut().filter(|instance| instance.id == id);
-        stopping.for_each(|instance| instance.phase = Phase::Stopping);
     }
 
     pub fn start_gateway(&mut self, id: &str) {
@@ -390,6 +393,7 @@ impl Sim {
             seed: self.next_random(),
             stopwatch: || Duration::ZERO,
             safeguards: self.setup.safeguards,
+            shadow_port: Some(MESH_PORT),
         };
         let worker = Worker::new((self.setup.game)(), config, &registry, self.now);
         self.nodes.push(Node::new(&id, host, Process::Worker(Box::new(worker)), registry));

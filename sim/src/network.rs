@@ -69,6 +69,8 @@ pub struct Network {
     mtu: usize,
     /// Nothing passes from the first host to the second.
     pub cut: BTreeSet<(IpAddr, IpAddr)>,
+    /// Nothing passes to or from these.
+    pub isolated: BTreeSet<IpAddr>,
     /// Datagrams that were lost to `mtu` and were not probes for it.
     pub oversized: u64,
     /// Changes with every datagram, so two runs that agree on it did the same.
@@ -86,12 +88,17 @@ impl Network {
             client_to_gateway: Conditions::default(),
             mtu,
             cut: BTreeSet::new(),
+            isolated: BTreeSet::new(),
             oversized: 0,
             digest: 0,
             in_flight: BTreeMap::new(),
             sent: 0,
             random: Pcg64::seed_from_u64(seed),
         }
+    }
+
+    pub(crate) fn is_cut(&self, from: IpAddr, to: IpAddr) -> bool {
+        self.cut.contains(&(from, to)) || self.isolated.contains(&from) || self.isolated.contains(&to)
     }
 
     pub fn partition(&mut self, a: IpAddr, b: IpAddr) {
@@ -113,7 +120,9 @@ impl Network {
                 self.oversized += u64::from(data[0] & 0x1f != MTU_CHECK);
                 continue;
             }
-            if self.cut.contains(&(from.ip(), to.ip())) || self.random.random_bool(conditions.loss) {
+            if self.is_cut(from.ip(), to.ip())
+                || self.random.random_bool(conditions.loss)
+            {
                 continue;
             }
             for _ in 0..=u8::from(self.random.random_bool(conditions.duplication)) {

@@ -44,6 +44,8 @@ pub struct Player {
     /// Entities that were despawned while in plain view.
     pub lost: u32,
     pub violations: Vec<String>,
+    /// A breach of the rules, unless a worker has failed.
+    pub(crate) first_gap: Option<String>,
     pub(crate) datagrams: Vec<Datagram>,
 }
 
@@ -64,6 +66,7 @@ impl Player {
             calls: BTreeMap::new(),
             lost: 0,
             violations: Vec::new(),
+            first_gap: None,
             datagrams: Vec::new(),
         }
     }
@@ -167,13 +170,15 @@ impl Player {
 
     fn note(&mut self, new: Sighting) {
         if !new.record.is_whole_at(new.tick) {
-            self.violations.push(format!("authority gap: {new:?}"));
+            self.first_gap.get_or_insert_with(|| format!("authority gap: {new:?}"));
         }
         match self.sighting.replace(new.clone()) {
             Some(old) if old.net_id != new.net_id => self.pawn_changes += 1,
-            Some(old) if new.epoch < old.epoch || new.tick <= old.tick => {
-                self.violations.push(format!("two writers: {new:?} after {old:?}"))
-            }
+            Some(old) if new.epoch < old.epoch || new.tick <= old.tick => self.violations.push(format!(
+                "two writers: {:?} after {:?}",
+                (new.epoch, new.tick),
+                (old.epoch, old.tick)
+            )),
             Some(old) => {
                 self.unreported_ticks += (new.tick - old.tick - 1) as u64;
                 self.longest_silence = self.longest_silence.max(new.at - old.at);

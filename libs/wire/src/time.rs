@@ -127,16 +127,24 @@ impl TickClock {
 
     /// Moves the clock to `now` and returns the current tick.
     pub fn advance(&mut self, now: Now) -> Tick {
+        self.slew(now);
+        if self.is_left_behind(now) {
+            self.offset = since_origin(now.wall);
+        }
+        self.tick()
+    }
+
+    /// As [`TickClock::advance`], but it never steps.
+    pub fn slew(&mut self, now: Now) {
         let elapsed = now.mono.saturating_duration_since(self.mono);
         let (coasted, wall) = (self.offset + elapsed, since_origin(now.wall));
         let slew = elapsed / 20;
         self.mono += elapsed;
-        self.offset = if wall > coasted + Self::STEP_FORWARD {
-            wall
-        } else {
-            wall.clamp(coasted - slew, coasted + slew)
-        };
-        self.tick()
+        self.offset = wall.clamp(coasted - slew, coasted + slew);
+    }
+
+    pub fn is_left_behind(&self, now: Now) -> bool {
+        since_origin(now.wall) > self.offset + Self::STEP_FORWARD
     }
 
     pub fn tick(&self) -> Tick {

@@ -179,7 +179,9 @@ impl Worker {
 
     pub(super) fn publish_owner_state(&mut self, index: usize) -> Result<(), EncodeError> {
         let entity = &mut self.entities.owned[index];
-        let Some(inputs) = &mut entity.inputs else { return Ok(()) };
+        // A worker whose clock is ahead of this one's has reported the tick already.
+        let is_reported = entity.stay.entrance.is_some_and(|entrance| entrance.tick == entity.last_tick);
+        let Some(inputs) = entity.inputs.as_mut().filter(|_| !is_reported) else { return Ok(()) };
         let (body, gateways) = (
             &mut entity.body,
             match &entity.session {
