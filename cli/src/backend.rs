@@ -65,6 +65,16 @@ pub enum EntityAction {
         /// player:IDENTITY, name:NAME or entity:ID
         address: Address,
     },
+    /// Print what is saved of an entity, as JSON
+    Export {
+        /// player:IDENTITY, name:NAME or entity:ID
+        address: Address,
+    },
+    /// Delete what is saved of an entity, for good, and remove it from the world
+    Delete {
+        /// player:IDENTITY, name:NAME or entity:ID
+        address: Address,
+    },
 }
 
 #[derive(Subcommand)]
@@ -175,6 +185,14 @@ pub fn entity(Args { action, target }: Args<EntityAction>) -> Result<()> {
         EntityAction::Inspect { address } => {
             let found = client.get(&["entities", &address.to_string()]).await?;
             target.print(&found, &text::entity(&found))
+        }
+        EntityAction::Export { address } => {
+            let export: Export = client.get(&["saved", &address.to_string()]).await?;
+            target.print(&export, &serde_json::to_string_pretty(&export)?)
+        }
+        EntityAction::Delete { address } => {
+            client.delete(&["saved", &address.to_string()]).await?;
+            done(&target, &address.to_string(), "deleted")
         }
     })
 }

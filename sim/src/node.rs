@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
+use std::pin::Pin;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use nebula::Worker;
@@ -38,7 +40,20 @@ pub(crate) struct Node {
     pub stream: Option<StreamId>,
     pub from_ledger: VecDeque<LinkEvent>,
     pub datagrams: Vec<Datagram>,
+    /// A worker's outside calls, and when each is given up.
+    tasks: Vec<(std::time::Instant, nebula::Task)>,
     pub frozen: bool,
+    /// Its stream is silent both ways.
+    pub is_cut_from_ledger: bool,
+    /// How far its wall clock is ahead.
+    pub skew_ms: i64,
+    /// The one that it last registered as.
+    pub incarnation: Option<u32>,
+    /// That incarnation has been declared dead, whether or not it knows.
+    pub is_condemned: bool,
+    /// It was just declared dead with no shadow, or while restoring another, so entities may be lost with it.
+    pub fell_unshadowed: bool,
+    pub has_left_empty: bool,
 }
 
 impl Node {
@@ -50,10 +65,23 @@ impl Node {
             process,
             registry,
             stream: None,
+            tasks: Vec::new(),
             from_ledger,
             datagrams,
             frozen: false,
+            is_cut_from_ledger: false,
+            skew_ms: 0,
+            incarnation: None,
+            is_condemned: false,
+            fell_unshadowed: false,
+            has_left_empty: false,
         }
+    }
+
+    /// By its own clocks.
+    pub fn time(&self, now: Now) -> Now {
+        let skew = Duration::from_millis(self.skew_ms.unsigned_abs());
+        Now { wall: if self.skew_ms < 0 { now.wall - skew } else { now.wall + skew }, ..now }
     }
 
     pub fn is_alive(&self) -> bool {
@@ -81,8 +109,16 @@ impl Node {
                 while let Some(job) = worker.poll_job() {
                     worker.finish_job(job.run());
                 }
+                self.tasks.extend(
+                    std::iter::from_fn(|| worker.poll_task()).map(|task| (now.mono + task.timeout, task)),
+                );
+                self.tasks.retain_mut(|(until, task)| {
+                    let polled = Pin::new(task).poll(&mut Context::from_waker(Waker::noop()));
+                    polled.map(|done| worker.finish_job(done)).is_pending() && now.mono < *until
+                });
                 let finished = worker.is_finished(now);
                 if finished {
+                    self.has_left_empty = worker.owned().next().is_none();
                     worker.finish(now, &mut out.workers);
                 }
                 (std::iter::from_fn(|| worker.poll_ledger()).collect(), finished)

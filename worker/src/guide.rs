@@ -1,5 +1,7 @@
 //! The pages of the guide, so that their examples are compiled.
 
+#[doc = include_str!("../guide/backend.md")]
+pub mod backend {}
 #[doc = include_str!("../guide/builds.md")]
 pub mod builds {}
 #[doc = include_str!("../guide/calls.md")]
@@ -13,3 +15,5 @@ pub mod levels {}
 #[cfg(feature = "physics")]
 #[doc = include_str!("../guide/physics.md")]
 pub mod physics {}
+#[doc = include_str!("../guide/saving.md")]
+pub mod saving {}

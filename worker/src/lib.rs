@@ -4,6 +4,7 @@
 extern crate self as nebula;
 
 pub mod guide;
+mod pipes;
 mod runtime;
 mod sdk;
 mod shell;
@@ -17,7 +18,7 @@ pub use nebula_wire::mesh::{FocusMode, View};
 pub use nebula_wire::{DecodeError, Priority, Reader, TICK_SECONDS, Tick, Transform, Wire, Writer};
 pub use nebula_world::{Container, Form, Frame, Placed, Shape, Solid, World};
 pub use prometheus;
-pub use runtime::{Config, Done, Job, Safeguards, Worker};
+pub use runtime::{Config, Done, Job, PipeId, PipeOrder, Safeguards, Task, Worker};
 pub use sdk::*;
 pub use shell::{Args, run};
 

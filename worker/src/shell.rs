@@ -12,6 +12,7 @@ use nebula_transport::{Outbox, Socket, Waker};
 use nebula_wire::{Now, Tick};
 use prometheus::Registry;
 
+use crate::pipes::Pipes;
 use crate::{Config, Game, Safeguards, Worker};
 
 /// The flags of a worker.
@@ -20,6 +21,10 @@ pub struct Args {
     /// The UDP address for gateways and other workers
     #[arg(long, env = "NEBULA_LISTEN", default_value = "[::]:7100", value_name = "ADDRESS")]
     pub listen: SocketAddr,
+
+    /// The TCP port, on the same address, for the copies of other workers' entities. 0 is any free one
+    #[arg(long, env = "NEBULA_SHADOW_PORT", default_value_t = 0, value_name = "PORT")]
+    pub shadow_port: u16,
 
     /// The WorkerPool that this worker belongs to
     #[arg(long, env = "NEBULA_POOL", default_value = "default")]
@@ -73,6 +78,8 @@ pub fn run(game: Game, args: Args) -> Result<()> {
         let waker = waker.clone();
         move || waker.wake()
     })?;
+    let mut pipes =
+        Pipes::listen(SocketAddr::new(args.listen.ip(), args.shadow_port), node.runtime(), waker.clone())?;
     let mut mesh_token = node.mesh_token();
     let config = Config {
         id: args.node.id.clone(),
@@ -84,7 +91,17 @@ pub fn run(game: Game, args: Args) -> Result<()> {
         seed: rand::random(),
         stopwatch,
         safeguards: Safeguards::default(),
+        shadow_port: Some(pipes.port),
     };
+    // A service that blocks must not hold up the thread that sends heartbeats.
+    let build = || {
+        tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(2)
+            .thread_name("services")
+            .enable_all()
+            .build()
+    };
+    let services = (!game.backend.services.is_empty()).then(build).transpose()?;
     let mut worker = Worker::new(game, config, &registry, Now::real());
     let cpu = LoopCpu::register("nebula_worker_loop_cpu_seconds_total", &registry)?;
     let mut delay =
@@ -103,6 +120,7 @@ pub fn run(game: Game, args: Args) -> Result<()> {
                 break;
             }
         }
+        pipes.deliver(now, &mut worker);
         while let Some(event) = node.poll_event() {
             worker.handle_ledger(now, event);
         }
@@ -119,12 +137,21 @@ pub fn run(game: Game, args: Args) -> Result<()> {
             node.runtime()
                 .spawn_blocking(move || finished_jobs.send(job.run()).is_ok().then(|| waker.wake()));
         }
+        while let Some((services, task)) = services.as_ref().zip(worker.poll_task()) {
+            let (finished_jobs, waker) = (finished_jobs.clone(), waker.clone());
+            services.spawn(async move {
+                // The entity keeps its own time, and has no use for a late response.
+                let done = tokio::time::timeout(task.timeout, task).await.ok()?;
+                finished_jobs.send(done).is_ok().then(|| waker.wake())
+            });
+        }
         let finished = worker.is_finished(now);
         if finished {
             worker.finish(now, &mut outbox);
         }
         delay.apply(&mut outbox, |to| worker.is_worker_address(to));
         socket.send(&mut outbox);
+        pipes.obey(&mut worker);
         while let Some(message) = worker.poll_ledger() {
             node.send(message);
         }

@@ -73,7 +73,11 @@ impl Scenario {
 
     fn safeguards(self) -> Safeguards {
         let has = |safeguard| self.without != Some(safeguard);
-        Safeguards { prewarm: has(Safeguard::Prewarming), catch_up: has(Safeguard::CatchUp) }
+        Safeguards {
+            prewarm: has(Safeguard::Prewarming),
+            catch_up: has(Safeguard::CatchUp),
+            ..Safeguards::default()
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod access;
 mod backend;
+mod saved;
 
 use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
 use axum::extract::{DefaultBodyLimit, State, WebSocketUpgrade};
@@ -36,6 +37,7 @@ pub fn router(route: watch::Receiver<Route>, token: watch::Receiver<Keyring>) ->
         .merge(backend::token_routes())
         .route_layer(middleware::from_fn(access::mesh_only))
         .route("/v1/status", get(status))
+        .route("/v1/saved/{address}", get(saved::export).delete(saved::erase))
         .merge(backend::scoped_routes())
         .fallback(|| async { Failure(StatusCode::NOT_FOUND, "there is no such route".to_owned()) })
         .layer(DefaultBodyLimit::max(MAX_BODY))

@@ -176,6 +176,8 @@ async fn a_token_opens_its_own_scopes_and_nothing_else_until_it_is_revoked() {
             (Some(Scope::Settings), client.put(&["settings", "damage"], &json!({"value": 1})).await),
             (Some(Scope::Settings), client.delete(&["settings", "damage"]).await.map(Value::from)),
             (Some(Scope::Commands), client.put(&["commands", "1"], &command).await),
+            (Some(Scope::Export), client.get(&["saved", "player:ada"]).await),
+            (Some(Scope::Delete), client.delete(&["saved", "player:ada"]).await.map(Value::from)),
             (None, client.get(&["tokens"]).await),
             (None, client.post(&["tokens"], &request).await),
             (None, client.post(&["drain"], &json!({"id": "g1"})).await),

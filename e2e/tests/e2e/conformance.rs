@@ -6,6 +6,6 @@ mod identity;
 mod issuer;
 mod mesh;
 mod networks;
-mod player;
+pub mod player;
 mod recordings;
 mod unity;

@@ -1,4 +1,5 @@
 //! `nebula-mesh dev`, and the operator's behaviour where local processes are enough to show it.
 
+pub mod backend;
 mod lifecycle;
 mod scaling;

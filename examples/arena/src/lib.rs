@@ -1,5 +1,6 @@
 //! The sample game of nebula-mesh: a shooter on a floor at height 0, in any world.
 
+mod backend;
 mod crates;
 mod door;
 mod grenade;
@@ -62,7 +63,7 @@ impl Default for Rules {
 }
 
 fn damage(text: &str) -> Result<f32, &'static str> {
-    text.parse().ok().filter(|damage| (0.0..=100.0).contains(damage)).ok_or("it must be from 0 to 100")
+    text.parse().ok().filter(|damage| backend::DAMAGES.contains(damage)).ok_or("it must be from 0 to 100")
 }
 
 #[derive(Clone, clap::Args)]
@@ -85,7 +86,7 @@ pub fn furnish(game: Game, rules: &Rules) -> Game {
     let parts = [pawn::register, grenade::register, crates::register, door::register, ship::register];
     let game = parts.into_iter().fold(game, |game, register| register(game));
     Referee::new(rules)
-        .register(game)
+        .register(backend::register(game, rules))
         .physics(Vec3::NEG_Y * movement::GRAVITY, Some(0.0))
         .prefab::<Npc>()
         .on_seed(move |scene, container| (0..npcs).for_each(|_| npc::spawn(scene, container)))

@@ -3,6 +3,7 @@
 use nebula::glam::Vec3;
 use nebula::{Call, Context, EntityId, Game, Hit, Prefab, Shape, State, Tick, Timer, Value, Writer};
 
+use crate::backend::Settings;
 use crate::crates::Kick;
 use crate::door::Toggle;
 use crate::grenade::{self, Blast};
@@ -55,15 +56,16 @@ impl Call for CreditKill {
 
 #[derive(Default, State)]
 pub struct Pawn {
-    #[state(replicated)]
+    #[state(replicated, persistent)]
     pub health: f32,
-    #[state(replicated)]
+    #[state(replicated, persistent)]
     pub kills: u16,
-    #[state(replicated)]
+    #[state(replicated, persistent)]
     pub deaths: u16,
     momentum: Momentum,
     reload: Timer,
     next_grenade: Timer,
+    #[state(persistent)]
     respawn: Timer,
     was_using: bool,
     /// The ship whose helm it last reached for.
@@ -182,13 +184,13 @@ impl Pawn {
         let (referee, victim) = (Referee::of(cx), cx.me().id());
         referee.hits.inc();
         referee.report(|| Report::Hit { by: hit.by, victim, tick: bullet.fired_at });
-        self.hurt(cx, referee.damage, hit.by);
+        self.hurt(cx, cx.settings::<Settings>().damage, hit.by);
     }
 
     fn take_blast(&mut self, cx: &mut Context<'_, Self>, blast: Blast, hit: Hit) {
         let force = Blast::force(&hit);
         cx.schedule(KNOCK_DELAY_TICKS, &Knock(Blast::lift(&hit) * KNOCK_SPEED * force));
-        self.hurt(cx, 2.0 * Referee::of(cx).damage * force, blast.thrower);
+        self.hurt(cx, 2.0 * cx.settings::<Settings>().damage * force, blast.thrower);
     }
 
     fn hurt(&mut self, cx: &mut Context<'_, Self>, damage: f32, by: EntityId) {

@@ -37,7 +37,6 @@ pub enum Report {
 }
 
 pub struct Referee {
-    pub damage: f32,
     pub shots: IntCounter,
     pub hits: IntCounter,
     pub grenades: IntCounter,
@@ -49,7 +48,6 @@ impl Referee {
     pub fn new(rules: &Rules) -> Self {
         let counter = |name, help| IntCounter::new(name, help).expect("the name is valid");
         Self {
-            damage: rules.damage,
             shots: counter("nebula_arena_shots_total", "Shots fired"),
             hits: counter("nebula_arena_hits_total", "Shots that hit a pawn"),
             grenades: counter("nebula_arena_grenades_total", "Grenades thrown"),

@@ -7,6 +7,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::SavedEntity;
+
 /// What an API token may do. The mesh token may do all of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -181,6 +183,15 @@ bodies! {
         fields: Value,
     }
 
+    Export {
+        /// The persistent fields, as the running game reads them.
+        fields: Option<Value>,
+        /// Why there are none.
+        unreadable: Option<String>,
+        /// The row itself, with everything in it.
+        saved: SavedEntity,
+    }
+
     #[serde(deny_unknown_fields)]
     KickRequest {
         #[serde(default)]
@@ -263,6 +274,8 @@ pub enum Question {
     Players(PlayerQuery),
     /// To every worker. Answered with an [`Inspection`], or null.
     Inspect(Address),
+    /// Answered with the row's fields.
+    Describe(Box<SavedEntity>),
     /// Answered with each setting's default, by name.
     Settings,
     CheckSetting {

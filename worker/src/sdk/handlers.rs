@@ -1,6 +1,7 @@
 //! What a game does with each kind of call.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use nebula_wire::{DecodeError, Reader, Writer, method_hash};
@@ -21,6 +22,8 @@ pub(crate) enum Route {
     Reply,
     Notice,
     Query,
+    Command,
+    Request,
 }
 
 /// What comes with a call besides its arguments.
@@ -31,6 +34,7 @@ pub(crate) enum Occasion<'a> {
     Hit(Hit),
     Reply(Outcome),
     Answers { answers: &'a [Vec<u8>], complete: bool },
+    Command(&'a Cell<Option<Result<(), String>>>),
 }
 
 impl Occasion<'_> {
@@ -41,6 +45,7 @@ impl Occasion<'_> {
             Self::Hit(_) => Route::Hit,
             Self::Reply(_) => Route::Reply,
             Self::Answers { .. } => Route::Query,
+            Self::Command(_) => Route::Command,
         }
     }
 }
@@ -73,6 +78,14 @@ impl Handlers {
 
     pub fn of_area(&self, route: Route, method: Method) -> Option<&AreaHandler> {
         self.of_areas.get(&(route, method)).map(Box::as_ref)
+    }
+
+    pub(super) fn declare_answered<C: Call, A: Value>(&mut self, route: Route) -> Method {
+        let method = self.declare::<C>(route);
+        let answer = &mut self.calls.get_mut(&method).expect("it was just declared").answer;
+        let is_same = answer.replace(A::describe()).is_none_or(|before| before == A::describe());
+        assert!(is_same, "{} is answered with two different types", C::METHOD);
+        method
     }
 
     fn declare<C: Call>(&mut self, route: Route) -> Method {
@@ -148,8 +161,7 @@ impl Game {
         collect: impl Fn(&mut P, &mut Context<'_, P>, C, Answers<A>) + 'static,
     ) -> Self {
         let mut game = self.handle_in_area(Route::Query, answer);
-        let method = game.handlers.declare::<C>(Route::Query);
-        game.handlers.calls.entry(method).and_modify(|info| info.answer = Some(A::describe()));
+        game.handlers.declare_answered::<C, A>(Route::Query);
         game.handle(Route::Query, move |state, cx, call, occasion| {
             if let Occasion::Answers { answers: packed, complete } = occasion {
                 let answers: Vec<A> =
@@ -166,7 +178,16 @@ impl Game {
         self
     }
 
-    fn handle<P: Prefab, C: Call>(
+    pub(super) fn handle<P: Prefab, C: Call>(
+        mut self,
+        route: Route,
+        handle: impl Fn(&mut P, &mut Context<'_, P>, C, Occasion<'_>) + 'static,
+    ) -> Self {
+        self.handlers.declare::<C>(route);
+        self.register_handler(route, handle)
+    }
+
+    pub(super) fn register_handler<P: Prefab, C: Call>(
         mut self,
         route: Route,
         handle: impl Fn(&mut P, &mut Context<'_, P>, C, Occasion<'_>) + 'static,
@@ -178,7 +199,7 @@ impl Game {
                 handle(state, &mut Context::new(scene), Reader::new(args).get()?, occasion);
                 Ok(())
             };
-        let method = self.handlers.declare::<C>(route);
+        let method = (C::BEHAVIOR, method_hash(C::METHOD));
         let taken = self.handlers.of_entities.insert((route, P::ID, method), Box::new(handler));
         assert!(taken.is_none(), "{} has two handlers for {}", P::NAME, C::METHOD);
         self.prefab::<P>()

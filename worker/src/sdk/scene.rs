@@ -18,6 +18,7 @@ pub struct Scene<'a> {
     pub(crate) entities: &'a mut Entities,
     pub(crate) post: &'a mut Post,
     pub(crate) contents: &'a Contents,
+    pub(crate) settings: Option<&'a dyn Any>,
     pub(crate) world: &'a World,
     pub(crate) game: &'a Game,
     pub(crate) tick: Tick,

@@ -108,8 +108,10 @@ impl Schema {
                 signature.insert(format!("{name}.{}", field.name), format!("{kind}{}", field.r#type));
             }
         }
-        // Those that only pass between a client and its pawn are a matter for the content version.
-        let between_entities = |route: &Route| !matches!(route, Route::FromClient | Route::ToClients);
+        // Those that only pass between a client and its pawn are a matter for the content version,
+        // and commands come as JSON.
+        let between_entities =
+            |route: &Route| !matches!(route, Route::FromClient | Route::ToClients | Route::Command);
         for call in self.calls.iter().filter(|call| call.routes.iter().any(between_entities)) {
             let key = format!("call {} of behaviour {}", call.method, call.behavior);
             signature.extend(

@@ -247,7 +247,10 @@ pub(super) fn audit(caller: &Caller, deed: &str, subject: &str) {
 
 /// Refuses what no worker's build of the game understands. With no worker running there is nobody to object.
 async fn check(route: &Routes, question: Question) -> Result<(), Failure> {
-    let (mut answers, _) = ask(route, question, Result::is_ok).await?;
+    let (mut answers, all_answered) = ask(route, question, Result::is_ok).await?;
+    if answers.is_empty() && !all_answered {
+        return Err(unanswered("a worker"));
+    }
     let objection = answers.pop().and_then(Result::err);
     objection.map_or(Ok(()), |objection| Err(Failure(StatusCode::UNPROCESSABLE_ENTITY, objection)))
 }
