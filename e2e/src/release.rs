@@ -194,6 +194,13 @@ pub struct Bots<'a> {
 }
 
 impl Bots<'_> {
+    /// For after the API server has been away, which ends the reading of their output.
+    #[track_caller]
+    pub fn follow_again(&mut self) {
+        self.logs = Process::spawn(&mut self.release.kubectl(&["logs", "--follow", &self.pod]));
+        self.logs.wait_for("bots joined");
+    }
+
     /// Ends the run, and returns the report of `bots --json`.
     #[track_caller]
     pub fn finish(mut self) -> Value {

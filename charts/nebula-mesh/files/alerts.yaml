@@ -35,6 +35,13 @@ groups:
         annotations:
           summary: The database has lost commits
           description: The ledger was taken from the running mesh. What was saved only in the lost commits is gone.
+      - alert: NebulaClockSkew
+        expr: max by (namespace) (nebula_controlplane_clock_skew_seconds{namespace="$namespace"}) > 0.02
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A worker's clock is out by more than a tick
+          description: "`nebula-mesh status --json` names it. Check NTP on its node. Beyond 250 ms it gets no leases."
       - alert: NebulaNoOperator
         expr: absent(nebula_operator_leader{namespace="$namespace"} == 1)
         for: 2m
@@ -69,6 +76,19 @@ groups:
         annotations:
           summary: Handovers are losing ticks or inputs
           description: Check the nodes' clocks, and the round trip between workers.
+      - alert: NebulaNoShadow
+        expr: max by (namespace) (nebula_controlplane_unshadowed_workers{namespace="$namespace"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A worker has no shadow
+          description: Its crash would lose its transient entities. Give its pool a warm spare, and let workers reach each other on TCP 7101.
+      - alert: NebulaSavesWaiting
+        expr: max by (namespace) (nebula_worker_unsaved_seconds{namespace="$namespace"}) > 30
+        labels: {severity: critical}
+        annotations:
+          summary: Entities are not being saved
+          description: "A save has waited {{ $value | humanizeDuration }} for the store. A crash now would lose all since, and workers drop saves once they hold 48 MiB. See the control plane's log."
       - alert: NebulaStoreSlow
         expr: histogram_quantile(0.99, sum by (namespace, le) (rate(nebula_controlplane_commit_seconds_bucket{namespace="$namespace"}[5m]))) > 0.25
         for: 5m

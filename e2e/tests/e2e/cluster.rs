@@ -1,5 +1,6 @@
 //! The chart and the operator, on real Kubernetes.
 
+mod failover;
 mod install;
 mod neighbours;
 mod operator;
