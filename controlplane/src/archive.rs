@@ -121,7 +121,7 @@ impl Archive {
             Job::Survey { living } => {
                 self.write(store, &EntityEdits { purge: true, ..EntityEdits::default() }).await?;
                 let mut strays = store.select(Filter::HeldByOthersThan(living), false).await?;
-                strays.retain(|row| !row.is_player());
+                strays.retain(|row| !row.is_player() && !row.holders().all(|it| is_among(living, it)));
                 Done::Rows(strays)
             }
             Job::Fetch { keys } => Done::Rows(store.select(Filter::Keys(keys), true).await?),
@@ -216,7 +216,7 @@ impl Draft {
     /// Passes a player's row to a new pawn, unless a living worker has yet to make the last one's final save.
     fn log_in(&mut self, login: &Login, holder: &str, living: &[String]) -> Option<SavedEntity> {
         let row = self.row(&login.key).cloned().unwrap_or_default();
-        let is_in_play = row.holder.as_ref().is_some_and(|holder| living.contains(holder));
+        let is_in_play = row.holders().any(|holder| is_among(living, holder));
         if is_in_play && row.net_id != login.net_id && !login.insists {
             return None;
         }
@@ -242,6 +242,10 @@ impl EntityEdits {
         self.cleared.insert(key.clone());
         self.rows.insert(key.clone(), tombstone);
     }
+}
+
+fn is_among(holders: &[String], holder: &str) -> bool {
+    holders.iter().any(|other| other == holder)
 }
 
 async fn select_keys(

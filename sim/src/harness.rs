@@ -133,6 +133,23 @@ impl Harness {
         self.until("the handover", |game| game.sim.worker_of(entity).is_some_and(|now| now != from));
     }
 
+    /// Kills every worker and the control plane, and lets time pass until the world is back from the store.
+    #[track_caller]
+    pub fn crash(&mut self) {
+        /// For what was restored to be saved again.
+        const SETTLING_SECONDS: f32 = 0.5;
+        let workers: Vec<String> = self.sim.rows().workers.keys().cloned().collect();
+        self.sim.stop_control_plane();
+        workers.iter().for_each(|worker| self.sim.kill(worker));
+        self.sim.start_control_plane();
+        self.until("the world to be leased again", |game| {
+            let rows = game.sim.rows();
+            let is_seeded = rows.leases.values().all(|lease| lease.seeded && lease.owner.is_some());
+            is_seeded && workers.iter().all(|worker| !rows.workers.contains_key(worker))
+        });
+        self.run(SETTLING_SECONDS);
+    }
+
     fn tick(&mut self) {
         let (began, tick) = (self.sim.now.mono, self.sim.tick());
         while self.sim.tick() == tick {

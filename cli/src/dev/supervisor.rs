@@ -27,7 +27,7 @@ const RESTART_EVERY: Duration = Duration::from_secs(1);
 /// As in a pod: a worker that is told to stop is killed after this long.
 const WORKER_GRACE: Duration = Duration::from_secs(30);
 /// When everything stops, each tier has this long to save and leave.
-const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
 struct Child {
     service: Service,

@@ -110,8 +110,12 @@ async fn a_player_has_one_pawn_at_a_time(leader: &mut Leader<'_, impl EntityStor
 async fn only_the_entities_of_dead_holders_are_strays(leader: &mut Leader<'_, impl EntityStore>) {
     leader.save(SavedEntity { holder: Some("w1/2".into()), ..entity("scene:4", 4, (1, 1), "door") }).await;
     leader.save(SavedEntity { holder: None, ..entity("seeded:hall", 0, (0, 0), "") }).await;
-    let strays = leader.rows(Job::Survey { living: vec!["w1/1".into()] }).await;
-    assert_eq!(strays.iter().map(|row| row.key.as_str()).collect::<Vec<_>>(), ["scene:4"]);
+    for (key, holder) in [("scene:5", "w1/1 > w2/1"), ("scene:6", "w3/1 > w1/1")] {
+        leader.save(SavedEntity { holder: Some(holder.into()), ..entity(key, 5, (1, 1), "in flight") }).await;
+    }
+    let mut strays = leader.rows(Job::Survey { living: vec!["w1/1".into(), "w2/1".into()] }).await;
+    strays.sort_by_key(|row| row.net_id);
+    assert_eq!(strays.iter().map(|row| row.key.as_str()).collect::<Vec<_>>(), ["scene:4", "scene:6"]);
     assert_eq!(leader.rows(Job::Fetch { keys: vec!["scene:4".into()] }).await[0].state.0, b"door");
 }
 

@@ -43,6 +43,7 @@ fn level(direction: Vec3) -> Vec3 {
 
 impl Prefab for Crate {
     const ID: u16 = 3;
+    const PERSISTENT: bool = true;
     const SHAPE: &'static [Shape] = &[Shape::cuboid(Vec3::splat(Self::SIZE))];
     const MATERIAL: Option<Material> = Some(Material { mass: 20.0, restitution: 0.1, friction: 0.6 });
     // Clients predict their pawns against it.

@@ -25,12 +25,15 @@ impl Call for SetShut {
 
 #[derive(Default, State)]
 pub struct Door {
-    #[state(replicated)]
+    #[state(replicated, persistent)]
     pub is_shut: bool,
     /// In metres from where it was placed.
+    #[state(persistent)]
     slid: f32,
+    #[state(persistent)]
     reopen: Timer,
     /// The name of the other leaf of a double door.
+    #[state(persistent)]
     partner: Option<String>,
 }
 

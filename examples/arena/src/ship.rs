@@ -42,9 +42,11 @@ impl Call for LeaveHelm {
 
 #[derive(Default, State)]
 pub struct Ship {
+    #[state(persistent)]
     heading: f32,
     velocity: Vec3,
     /// Crates that are still to be stowed.
+    #[state(persistent)]
     cargo: u16,
 }
 

@@ -23,7 +23,8 @@ pub struct SavedEntity {
     /// Of two saves, the one with the greater epoch, and then tick, is the newer.
     pub epoch: u32,
     pub tick: u64,
-    /// The worker that has it in play, as [`WorkerRow::holder`] names it.
+    /// The worker that has it in play, as [`WorkerRow::holder`] names it. During a handover it is
+    /// `SENDER > RECEIVER`, as the entity can be lost with either.
     pub holder: Option<String>,
     /// No later save of this net id brings it back.
     pub deleted: bool,
@@ -40,6 +41,10 @@ pub struct SavedEntity {
 }
 
 impl SavedEntity {
+    pub fn holders(&self) -> impl Iterator<Item = &str> {
+        self.holder.iter().flat_map(|holder| holder.split(" > "))
+    }
+
     pub fn is_player(&self) -> bool {
         self.key.starts_with("identity:")
     }

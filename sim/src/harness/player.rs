@@ -64,10 +64,22 @@ impl Harness {
     /// Lets time pass until a new player has its pawn, and its inputs arrive in time.
     #[track_caller]
     pub fn join<P: Prefab>(&mut self, name: &str) -> Tester<P> {
+        self.log_in(name, String::new())
+    }
+
+    /// Lets time pass until a player who has left is back, in a new session.
+    #[track_caller]
+    pub fn come_back<P: Prefab>(&mut self, player: Tester<P>) -> Tester<P> {
+        let token = self.sim.client(player.seat).token().to_owned();
+        self.log_in("a returning player", token)
+    }
+
+    #[track_caller]
+    fn log_in<P: Prefab>(&mut self, name: &str, token: String) -> Tester<P> {
         /// For the client to measure its round trip, and lead by it.
         const SETTLING_SECONDS: f32 = 0.5;
         let hands = Hands { held: encode(&P::Input::default()), ..Hands::default() };
-        let seat = self.sim.seat(hands, |config| config.name = name.into());
+        let seat = self.sim.seat(hands, |config| (config.name, config.token) = (name.into(), token));
         self.until(&format!("{name} to join"), |game| {
             if let Some(ending) = game.sim.client(seat).ending() {
                 panic!("{name} could not join: {ending}");
@@ -98,8 +110,10 @@ impl Harness {
     /// The player calls its pawn.
     #[track_caller]
     pub fn call<C: Call>(&mut self, player: Tester<impl Prefab>, call: &C) {
-        let sent =
-            self.sim.client_mut(player.seat).call(player.pawn.0, C::BEHAVIOR, C::METHOD, &encode(call));
+        let client = self.sim.client_mut(player.seat);
+        // After a crash the player has a new one.
+        let pawn = client.view().pawn().map_or(player.pawn.0, |pawn| pawn.net_id);
+        let sent = client.call(pawn, C::BEHAVIOR, C::METHOD, &encode(call));
         sent.unwrap_or_else(|error| panic!("{} was not called: {error}", C::METHOD));
     }
 

@@ -122,7 +122,7 @@ fn a_commit_gathers_its_entities_and_is_whole_or_nothing() {
 
 /// Lets the stalls trade under churn, with `fault` at a random tick, and then takes stock.
 fn trade_through(workers: u32, fault: fn(&mut Harness)) {
-    for seed in seeds(1) {
+    for seed in seeds(2) {
         let books = Rc::new(Books::default());
         let mut game = keeping(&books).workers(workers).seed(seed).rough().start();
         let stalls = ids::<Stall>(&game);
@@ -140,7 +140,7 @@ fn trade_through(workers: u32, fault: fn(&mut Harness)) {
             game.until("the goods to be loaded", |game| {
                 ids::<Stall>(game) == stalls && game.all::<Stall>().iter().all(has_goods)
             });
-            let stalls: Vec<&Stall> = stalls.iter().map(|id| game.state(*id)).collect();
+            let stalls: Vec<&Stall> = game.all::<Stall>().iter().filter_map(EntityRef::state).collect();
             assert!(stalls.iter().all(|it| it.goods.get().unwrap().len() as u32 == it.stock), "seed {seed}");
             let mut goods: Vec<u32> = stalls.iter().flat_map(|it| it.goods.get().unwrap()).copied().collect();
             goods.sort_unstable();

@@ -15,9 +15,9 @@ use crate::sdk::{Admission, Arrival, Player};
 const MAX_WAITING: usize = 4096;
 const CAPACITY_SATURATION: f32 = 0.9;
 
-struct Waiting {
-    gateway: GatewayKey,
-    claim: SpawnPlayer,
+pub(crate) struct Waiting {
+    pub gateway: GatewayKey,
+    pub claim: SpawnPlayer,
 }
 
 #[derive(Default)]
@@ -45,12 +45,13 @@ impl Arrivals {
 
 impl Worker {
     pub(super) fn is_at_capacity(&self) -> bool {
-        self.players.pawns.len() >= self.game.max_players || self.load.saturation() >= CAPACITY_SATURATION
+        self.players.pawns.len() + self.saves.logins.len() >= self.game.max_players
+            || self.load.saturation() >= CAPACITY_SATURATION
     }
 
     /// A claim for a player who has no pawn. Gateways repeat it while the player waits, and it keeps its place.
     pub(super) fn arrive(&mut self, now: Now, gateway: GatewayKey, claim: SpawnPlayer) {
-        let arrival = Waiting { gateway, claim };
+        let Some(arrival) = self.saves.logins.renew(Waiting { gateway, claim }) else { return };
         let line = &self.arrivals.line;
         if let Some(place) =
             line.iter().position(|waiting| waiting.claim.client_id == arrival.claim.client_id)
@@ -65,7 +66,7 @@ impl Worker {
         self.advance_line(now, 1);
         let place = self.arrivals.len();
         match self.judge(&arrival) {
-            Admission::Admit => self.admit(now, arrival),
+            Admission::Admit => self.log_in(now, arrival),
             Admission::Hold if place < MAX_WAITING => {
                 self.turn_away(&arrival, Admission::Hold, place);
                 self.arrivals.moved_at.get_or_insert(now.mono);
@@ -92,7 +93,7 @@ impl Worker {
                 Admission::Admit => {
                     let waited = now.mono - self.arrivals.moved_at.replace(now.mono).unwrap_or(now.mono);
                     self.arrivals.pace = (self.arrivals.pace * 3 + waited) / 4;
-                    self.admit(now, waiting);
+                    self.log_in(now, waiting);
                 }
                 refusal => self.turn_away(&waiting, refusal, 0),
             }
@@ -107,7 +108,7 @@ impl Worker {
         let arrival = Arrival {
             player: &Player::claiming(&waiting.claim),
             container: &world.containers()[usize::from(container)],
-            players: self.players.pawns.len(),
+            players: self.players.pawns.len() + self.saves.logins.len(),
             saturation: self.load.saturation(),
             at_capacity: self.is_at_capacity(),
         };
@@ -115,7 +116,13 @@ impl Worker {
         verdict.unwrap_or_else(|| Admission::Refuse("The game could not admit you.".into()))
     }
 
-    fn admit(&mut self, now: Now, waiting: Waiting) {
+    /// `restore` may put another entity in the place of the one that the game made. Returns the pawn's index.
+    pub(super) fn make_pawn(
+        &mut self,
+        now: Now,
+        waiting: Waiting,
+        restore: impl FnOnce(&mut Self, usize) -> usize,
+    ) -> Option<usize> {
         let known = self.topology.world().cloned().zip(self.known_container(waiting.claim.container));
         let (world, container) = known.expect("an arrival is held until its container is known");
         let (player, container) =
@@ -123,20 +130,23 @@ impl Worker {
         let Some(pawn) =
             self.with_scene(self.tick, &world, |mut scene| (scene.game.join)(&mut scene, &player, container))
         else {
-            return self.turn_away(&waiting, Admission::Refuse("The game could not place you.".into()), 0);
+            self.turn_away(&waiting, Admission::Refuse("The game could not place you.".into()), 0);
+            return None;
         };
+        let index = self.entities.owned.get_index_of(&pawn.0).expect("it was just spawned");
+        let index = restore(self, index);
         tracing::debug!(
             player = player.id.0,
             container = container.id,
-            entity = pawn.0,
+            entity = self.entities.owned[index].body.id,
             epoch = 1,
             "spawned a pawn"
         );
-        let index = self.entities.owned.get_index_of(&pawn.0).expect("it was just spawned");
         self.attach_session(now, index, Session::new(player, waiting.gateway, waiting.claim.generation));
+        Some(index)
     }
 
-    fn turn_away(&mut self, waiting: &Waiting, verdict: Admission, place: usize) {
+    pub(super) fn turn_away(&mut self, waiting: &Waiting, verdict: Admission, place: usize) {
         let by_players = self.players.pawns.len() as f32 / self.game.max_players.max(1) as f32;
         let answer = NotAdmitted {
             client_id: waiting.claim.client_id,

@@ -123,7 +123,8 @@ impl Worker {
         let published = self.publish(index, tick, position, world);
         self.note_oversized(index, published);
         let entity = &mut self.entities.owned[index];
-        entity.touched = false;
+        entity.copy.is_dirty |= std::mem::take(&mut entity.touched);
+        entity.copy.needs_whole |= entity.reannounce;
         if entity.despawned {
             loose.ended.push(entity.body.id);
         }
@@ -181,8 +182,10 @@ impl Worker {
 
     fn despawn(&mut self, now: Now, id: u64, world: &World) {
         self.put_riders_out(id, world);
+        self.save_end(id, world);
         let mut entity = self.entities.remove(id).expect("it ends once");
         self.directory.unlist(&entity);
+        self.shadowing.ward.note_despawn(id);
         if let Some(session) = entity.session.take() {
             self.end_session(now, *session);
         }

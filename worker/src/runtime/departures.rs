@@ -67,6 +67,9 @@ impl Worker {
     /// For an entity that is in a static container.
     #[inline]
     pub(super) fn destination(&mut self, now: Now, index: usize, position: DVec3) -> Option<Leaving> {
+        if self.is_pinned(self.entities.owned[index].body.id) {
+            return None;
+        }
         let (entity, me) = (&mut self.entities.owned[index], self.links.me.index);
         let ContainerRef::Static(container) = entity.body.container else { return None };
         let stay = &mut entity.stay;

@@ -10,6 +10,7 @@ use super::inputs::Inputs;
 use super::publish::SentPose;
 use super::rest::Rest;
 use super::sessions::Session;
+use super::shadow::CopyState;
 use super::subscriptions::Watchers;
 use crate::sdk::{Motion, OutgoingCall};
 use crate::stage::Body;
@@ -36,6 +37,7 @@ pub(crate) struct Entity {
     pub watchers: Watchers,
     pub band: Band,
     pub stay: Stay,
+    pub copy: CopyState,
 }
 
 impl Entity {
@@ -58,6 +60,7 @@ impl Entity {
             watchers: Watchers::default(),
             band: Band::default(),
             stay: Stay::default(),
+            copy: CopyState::default(),
             body,
         }
     }

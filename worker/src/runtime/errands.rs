@@ -48,6 +48,10 @@ impl Errands {
         has_room
     }
 
+    pub fn awaits(&self, id: u64) -> bool {
+        self.awaited.iter().any(|awaited| awaited.id == id)
+    }
+
     pub fn take(&mut self, wanted: impl Fn(&Awaited) -> bool) -> Option<Awaited> {
         Some(self.awaited.remove(self.awaited.iter().position(wanted)?))
     }
@@ -92,6 +96,13 @@ impl Errands {
             payload: &call.args,
         });
         ServerEvents::pack_blob(events, scratch)
+    }
+
+    /// The ticks after `last` and up to `present` were skipped, so their events happen next.
+    pub fn postpone_events(&mut self, last: Tick, present: Tick) {
+        let skipped: Vec<Event> =
+            self.events.extract_if(.., |it| last < it.tick && it.tick <= present).collect();
+        skipped.into_iter().for_each(|event| _ = self.schedule(present + 1, event.call));
     }
 
     pub fn forget_old_events(&mut self, tick: Tick, interval: u8) {

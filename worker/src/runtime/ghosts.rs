@@ -110,7 +110,8 @@ impl Worker {
             self.entities.ghosts.values().filter(|ghost| ghost.expires.is_some_and(|at| self.tick >= at));
         // Riders keep their carrier for as long as someone may have it.
         let is_needed = |ghost: &&Ghost| {
-            self.topology.worker(ghost.worker).is_some() && !self.riders_of(ghost.body.id).is_empty()
+            self.topology.worker(ghost.worker).or(self.topology.restorer_of(ghost.worker)).is_some()
+                && !self.riders_of(ghost.body.id).is_empty()
         };
         let expired: Vec<u64> =
             doubted.filter(|ghost| !is_needed(ghost)).map(|ghost| ghost.body.id).collect();

@@ -10,6 +10,7 @@ use nebula_wire::{
 use nebula_world::World;
 
 use super::departures::{Entrance, Leaving};
+use super::snapshot::Detail;
 use super::transfer::{Unpacked, unix_micros};
 use super::{Entity, Worker};
 use crate::stage::{Ghost, Vantage, space_of};
@@ -28,15 +29,17 @@ pub(crate) struct Departure {
 
 impl Worker {
     pub(super) fn hand_over(&mut self, now: Now, net_id: u64, leaving: Leaving, world: &World) {
-        let Some(index) = self.entities.owned.get_index_of(&net_id) else { return };
+        let Some(index) = self.entities.owned.get_index_of(&net_id).filter(|_| !self.is_pinned(net_id))
+        else {
+            return;
+        };
         let (worker, mut transfer) = (leaving.worker, Vec::with_capacity(512));
         let sent = self
-            .pack_transfer(now, index, leaving, world, &mut transfer)
+            .pack_transfer(now, index, leaving, Detail::Whole, world, &mut transfer)
             .and_then(|()| self.courier.send_bytes(&mut self.links, worker, &transfer).ok_or(EncodeError));
-        if let Err(error) = sent {
-            return self.note_oversized(index, Err(error));
-        }
+        let Ok(number) = sent else { return self.note_oversized(index, Err(EncodeError)) };
 
+        self.save_departure(index, worker, world);
         let mut entity = self.entities.remove(net_id).expect("it was just described");
         // For a gateway this also marks the end of this worker's messages about the entity.
         let redirect = Message::EntityRedirect(EntityRedirect { net_id, new_worker_index: worker });
@@ -44,6 +47,8 @@ impl Worker {
         self.links.send_to_all(entity.watchers.holding.peers().chain(others), Delivery::Reliable, &redirect);
         entity.body.epoch += 1;
         let epoch = entity.body.epoch;
+        self.shadowing.ward.note_departure(net_id, epoch, &transfer, worker, number);
+        tracing::trace!(entity = net_id, epoch, to = worker, "handed over");
         self.departed.insert(net_id, Departure { worker, epoch, at: now.mono });
         if let Some(session) = entity.session {
             tracing::debug!(
@@ -78,12 +83,13 @@ impl Worker {
             self.waiting_transfers.push((from, bytes.to_vec()));
             return Ok(());
         };
-        let Unpacked { mut entity, session, continuity, loaded } =
-            self.unpack_transfer(now, transfer, &world)?;
+        let mut unpacked = self.unpack_transfer(now, transfer, &world)?;
+        self.put_ashore_if_stranded(&mut unpacked, &world);
+        let Unpacked { entity, continuity, .. } = &mut unpacked;
         self.metrics
             .handover_seconds
             .observe(unix_micros(now).saturating_sub(continuity.sent_at) as f64 / 1e6);
-        self.measure_arrival(&entity, &world);
+        self.measure_arrival(entity, &world);
 
         let (me, body) = (self.links.me.index, &entity.body);
         if let ContainerRef::Static(container) = body.container {
@@ -99,8 +105,15 @@ impl Worker {
             crossing: transfer.crossing,
             is_welcome: transfer.crossing || entity.stay.home.is_some(),
         });
-        self.departed.remove(&spawn.net_id);
-        let index = self.entities.insert(entity, &world);
+        self.take_in(now, unpacked, &world)
+    }
+
+    /// Makes an entity that was handed over or restored this worker's own.
+    pub(super) fn take_in(&mut self, now: Now, unpacked: Unpacked, world: &World) -> Result<(), DecodeError> {
+        let Unpacked { entity, session, loaded, .. } = unpacked;
+        self.departed.remove(&entity.body.id);
+        self.note_adoption(entity.body.id, entity.body.epoch);
+        let index = self.entities.insert(entity, world);
         if let Some(session) = session {
             self.attach_session(now, index, session);
         }

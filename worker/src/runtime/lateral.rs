@@ -8,7 +8,10 @@ use crate::stage::{Strike, Whereabouts};
 mesh_messages! {
     pub(super) enum Lateral<'a> {
         0xFF80 Strike(Strike),
+        /// The shadow too has what every `Numbered` up to this one did.
+        0xFF90 Kept(u64),
         0xFF81 Notice(Notice<'a>),
+        0xFF88 Summons(super::saves::Summons),
     }
 }
 

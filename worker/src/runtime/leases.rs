@@ -89,7 +89,18 @@ impl Worker {
             world.containers()[usize::from(*container)].neighbours.iter().copied().chain([*container])
         };
         let around: BTreeSet<ContainerIndex> = self.leases.mine.iter().flat_map(around).collect();
-        self.tend_contents(&around, &world);
+        if self.game.load_content.is_some() {
+            // A shadow may get its wards' leases at any moment.
+            let is_ward = |index| {
+                self.topology
+                    .worker(index)
+                    .is_some_and(|row| row.care.shadow.as_ref() == Some(&self.config.id))
+            };
+            let all = 0..world.containers().len() as ContainerIndex;
+            let of_wards =
+                all.filter(|container| self.topology.holder(*container).worker.is_some_and(is_ward));
+            self.tend_contents(&of_wards.chain(around.iter().copied()).collect(), &world);
+        }
         let holders = around.iter().flat_map(|container| self.topology.holder(*container).workers());
         let is_spare = self.leases.mine.is_empty() && !self.is_draining();
         let pool =
@@ -147,8 +158,7 @@ impl Worker {
             return None;
         }
         if is_owner && !row.seeded {
-            self.seed(container);
-            return Some(ToLedger::Seeded { container: row.container });
+            return self.seed(container).then_some(ToLedger::Seeded { container: row.container });
         }
         let other = if is_owner { &row.target } else { &row.owner };
         let other = other.as_deref().and_then(|worker| self.topology.index_of(worker));
@@ -183,13 +193,14 @@ impl Worker {
         owned.is_some_and(|row| row.seeded || self.leases.seeded.contains(&container))
     }
 
-    fn seed(&mut self, container: ContainerIndex) {
+    /// Returns whether it is done.
+    fn seed(&mut self, container: ContainerIndex) -> bool {
         if let Some(world) = self.topology.world().cloned()
-            && self.leases.seeded.insert(container)
+            && !self.leases.seeded.contains(&container)
+            && self.seed_once(&world.containers()[usize::from(container)], &world)
         {
-            let container = &world.containers()[usize::from(container)];
-            container.placed.iter().for_each(|placed| self.place(placed, &world));
-            self.with_scene(self.tick, &world, |mut scene| (scene.game.seed)(&mut scene, container));
+            self.leases.seeded.insert(container);
         }
+        self.leases.seeded.contains(&container)
     }
 }

@@ -1,5 +1,6 @@
 //! The worker's side of its stream to the control plane.
 
+use nebula_api::backend::Report;
 use nebula_api::{FromLedger, HEARTBEAT_INTERVAL, LinkEvent, ToLedger, WorkerHeartbeat, WorkerRegistration};
 use nebula_peers::Shift;
 use nebula_wire::{Message, Now};
@@ -17,6 +18,8 @@ impl Worker {
                 self.entities.ids.add(index, ids);
                 self.post.set_worker(index);
                 self.list_all();
+                self.to_ledger.push_back(ToLedger::Backend(Report::WantsSettings));
+                self.resend_saves();
                 (self.is_registered, self.was_registered) = (true, true);
                 tracing::info!(index, incarnation = self.links.me.incarnation, "registered");
             }
@@ -37,7 +40,10 @@ impl Worker {
                 let shifts = self.topology.apply(changes);
                 self.follow(now, shifts);
             }
+            LinkEvent::Message(FromLedger::Inquest { from, inquest }) => self.on_inquest(now, from, inquest),
             LinkEvent::Message(FromLedger::Found { key, found }) => self.on_found(now, key, found),
+            LinkEvent::Message(FromLedger::Archived(message)) => self.on_archived(now, message),
+            LinkEvent::Message(FromLedger::Backend(order)) => self.on_order(order),
             LinkEvent::Message(_) => {}
         }
     }
@@ -70,7 +76,8 @@ impl Worker {
                 Shift::World => self.on_world_changed(now),
                 Shift::Lease(container) => self.on_lease_changed(*container),
                 Shift::WorkerGone(worker) => {
-                    self.courier.forget(*worker);
+                    self.shadowing.inquests.keep_evidence(*worker, self.courier.forget(*worker));
+                    self.doubt_ghosts(*worker);
                     self.directory.forget_worker(*worker);
                     self.departed.retain(|_, departure| departure.worker != *worker);
                     self.players.departed.retain(|_, pawn| pawn.worker != *worker);
@@ -78,9 +85,13 @@ impl Worker {
                 Shift::GatewayGone(gateway) => {
                     self.orphan_sessions(gateway);
                     self.arrivals.withdraw_gateway(gateway);
+                    self.saves.logins.withdraw_gateway(gateway);
                 }
                 Shift::Worker(_) | Shift::Interior(_) => {}
             }
+        }
+        if shifts.iter().any(|shift| matches!(shift, Shift::Worker(_) | Shift::WorkerGone(_))) {
+            self.tend_shadowing(now);
         }
         if shifts.iter().any(|shift| matches!(shift, Shift::Lease(_))) {
             self.link_to_neighbours(now);
@@ -108,6 +119,7 @@ impl Worker {
     pub(super) fn heartbeat(&mut self, now: Now) {
         self.next_heartbeat = now.mono + HEARTBEAT_INTERVAL;
         self.tend_directory(now);
+        let care = self.report_care(now);
         let (entities, owned) = (&self.entities, &self.entities.owned);
         let report =
             self.topology.world().map(|world| self.load.report(Vantage { entities, world, tick: self.tick }));
@@ -117,6 +129,8 @@ impl Worker {
         }
 
         self.to_ledger.push_back(ToLedger::WorkerHeartbeat(WorkerHeartbeat {
+            clock: Some(self.latest_time(now).0),
+            care,
             ready: self.topology.world().is_some(),
             draining: self.stop_by.is_some(),
             at_capacity: self.is_at_capacity(),

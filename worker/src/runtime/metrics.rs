@@ -33,9 +33,16 @@ pub(crate) struct Metrics {
     pub jolted_ticks: IntCounter,
     calls: [IntCounter; OUTCOMES.len()],
     pub timed_out_calls: IntCounter,
+    pub requests: IntGauge,
+    /// Failed, and answered.
+    pub responses: [IntCounter; 2],
     pub upheld_claims: IntCounter,
     pub refuted_claims: IntCounter,
     pub content_failures: IntCounter,
+    pub shadow_bytes: IntCounter,
+    pub shadowed_entities: IntGauge,
+    pub restored_entities: IntCounter,
+    pub recovery_seconds: Histogram,
     pub skipped_ticks: IntCounter,
     pub handovers: IntCounter,
     pub caught_up_ticks: IntCounter,
@@ -48,6 +55,8 @@ pub(crate) struct Metrics {
     pub waiting_players: IntGauge,
     pub leases: IntGauge,
     pub links: IntGauge,
+
+    pub saves: super::saves::SaveMetrics,
 
     pub drops: Drops,
     pub malformed: IntCounter,
@@ -113,6 +122,15 @@ impl Metrics {
             jolted_ticks: deferrals.with_label_values(&["acceleration"]),
             calls: OUTCOMES.map(|outcome| calls.with_label_values(&[outcome])),
             timed_out_calls: calls.with_label_values(&["timed_out"]),
+            requests: set.gauge("nebula_worker_requests", "The game's outside calls that are under way"),
+            responses: {
+                let all = set.counters(
+                    "nebula_worker_responses_total",
+                    "Outside calls that ended in time",
+                    "outcome",
+                );
+                ["failed", "answered"].map(|outcome| all.with_label_values(&[outcome]))
+            },
             upheld_claims: claims.with_label_values(&["upheld"]),
             refuted_claims: claims.with_label_values(&["refuted"]),
             content_failures: set.counter(
@@ -128,6 +146,17 @@ impl Metrics {
                 "nebula_worker_tick_lateness_seconds",
                 "How long after its time a tick began",
                 &TICK_BUCKETS,
+            ),
+            shadow_bytes: set.counter("nebula_shadow_sent_bytes_total", "Bytes of copies sent to shadows"),
+            shadowed_entities: set.gauge("nebula_shadow_entities", "Copies held for other workers"),
+            restored_entities: set.counter(
+                "nebula_shadow_restored_entities_total",
+                "Entities brought back after their worker died",
+            ),
+            recovery_seconds: set.histogram(
+                "nebula_shadow_recovery_seconds",
+                "From hearing a verdict to having restored the entities",
+                &DELAY_BUCKETS,
             ),
             skipped_ticks: set.counter("nebula_worker_skipped_ticks_total", "Ticks skipped through overload"),
             handovers: set.counter("nebula_handovers_total", "Entities handed to another worker"),
@@ -149,6 +178,7 @@ impl Metrics {
                 .gauge("nebula_worker_waiting_players", "Players that the game is holding in line"),
             leases: set.gauge("nebula_worker_leases", "Leases held or being received"),
             links: set.gauge("nebula_worker_links", "Links to gateways and other workers"),
+            saves: super::saves::SaveMetrics::new(&set, &drops),
             malformed: drops.reason("malformed"),
             unexpected: drops.reason("unexpected"),
             stale: drops.reason("stale"),

@@ -1,6 +1,7 @@
 //! The worker's core. It opens no socket and reads no clock.
 
 mod arrivals;
+mod backend;
 mod band;
 mod calls;
 mod conclude;
@@ -26,13 +27,18 @@ mod physics;
 mod post;
 mod publish;
 mod receive;
+mod requests;
 mod rest;
+mod saves;
 mod sessions;
+mod shadow;
 mod simulate;
 mod snapshot;
 mod steering;
 mod subscriptions;
+mod timekeeping;
 mod transfer;
+mod welcome;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
@@ -52,7 +58,10 @@ use nebula_wire::{ContainerRef, FarEntry, Now, Role, StatePacket, Tick, TickCloc
 use nebula_world::{ContainerIndex, World};
 pub(crate) use post::{Mail, Post};
 use prometheus::Registry;
+pub use requests::Task;
 pub(crate) use rest::Rest;
+pub(crate) use saves::StoreMail;
+pub use shadow::{PipeId, PipeOrder};
 
 use crate::sdk::{EntityRef, Game};
 use crate::stage::{Body, Entities, Vantage};
@@ -68,6 +77,8 @@ pub struct Config {
     /// Where others dial it.
     pub udp: SocketAddr,
     pub probe: Option<SocketAddr>,
+    /// Where others dial it to keep a copy here, at the address of `udp`. None keeps it out of recovery.
+    pub shadow_port: Option<u16>,
     pub mesh_token: Keyring,
     /// Must differ between runs.
     pub seed: u64,
@@ -83,11 +94,17 @@ pub struct Safeguards {
     pub prewarm: bool,
     /// Run the ticks that passed while an entity was in flight.
     pub catch_up: bool,
+    /// Keep a second copy of each entity.
+    pub shadow: bool,
+    /// Before restoring, ask the other workers what they have taken in and sent.
+    pub testimony: bool,
+    /// Restore an entity at a higher epoch.
+    pub epoch_jump: bool,
 }
 
 impl Default for Safeguards {
     fn default() -> Self {
-        Self { prewarm: true, catch_up: true }
+        Self { prewarm: true, catch_up: true, shadow: true, testimony: true, epoch_jump: true }
     }
 }
 
@@ -99,6 +116,7 @@ pub struct Worker {
     metrics: metrics::Metrics,
     random: u64,
     clock: TickClock,
+    wall_jumped_at: Option<Instant>,
     /// The last tick that was run.
     tick: Tick,
     budget: simulate::Budget,
@@ -131,10 +149,14 @@ pub struct Worker {
     entities: Entities,
     holds: holds::Holds,
     post: Post,
+    shadowing: shadow::Shadowing,
     letters: letters::Letters,
+    backend: backend::Backend,
+    requests: requests::Requests,
     directory: directory::Directory,
     players: sessions::Players,
     arrivals: arrivals::Arrivals,
+    saves: saves::Saves,
     departed: HashMap<u64, handover::Departure>,
     early_inputs: HashMap<steering::Steering, VecDeque<steering::EarlyInput>>,
     /// Transfers into a container that this worker has not heard of yet.
@@ -172,14 +194,18 @@ impl Worker {
             next_heartbeat: now.mono,
             physics: physics::Physics::new(&game),
             post: Post::new(config.seed),
+            shadowing: Default::default(),
             receiving: Duration::ZERO,
             calm_at: None,
+            wall_jumped_at: None,
             loose: Default::default(),
             last_world: None,
             contents: Default::default(),
             jobs: Default::default(),
             holds: Default::default(),
             letters: Default::default(),
+            backend: backend::Backend::new(&game),
+            requests: Default::default(),
             directory: Default::default(),
             config,
             game,
@@ -201,6 +227,7 @@ impl Worker {
             entities: Default::default(),
             players: Default::default(),
             arrivals: Default::default(),
+            saves: Default::default(),
             departed: Default::default(),
             early_inputs: Default::default(),
             waiting_transfers: Vec::new(),
@@ -218,17 +245,21 @@ impl Worker {
 
     /// Handles what has arrived, and runs one tick if one is due.
     pub fn poll(&mut self, now: Now, outbox: &mut Outbox) {
-        self.clock.advance(now);
+        self.keep_time(now);
         let started = (self.config.stopwatch)();
         self.read_inbox(now);
+        self.welcome_pawns(now);
         self.deliver_mail(now);
         self.receiving += (self.config.stopwatch)() - started;
-        self.courier.send_receipts(&mut self.links);
+        let kept = self.kept_tick(now);
+        self.courier.send_receipts(&mut self.links, kept);
         let last = self.tick;
         self.run_due_tick(now);
         if self.tick != last {
             self.tend_leases(now);
         }
+        self.tend_saves(now, self.tick != last);
+        self.send_receipts();
         if now.mono >= self.next_heartbeat {
             self.tidy(now);
             self.heartbeat(now);
@@ -250,7 +281,8 @@ impl Worker {
         self.links.mesh_token = token;
     }
 
-    /// Asks for the leases to be moved elsewhere. The worker is finished once they are, or at `deadline`.
+    /// Asks for the leases to be moved elsewhere. The worker is finished once they are or, at `deadline`, once it has
+    /// saved what is left.
     pub fn stop(&mut self, now: Now, deadline: Instant) {
         if self.stop_by.is_none() {
             (self.stop_by, self.next_heartbeat) = (Some(deadline), now.mono);
@@ -265,7 +297,7 @@ impl Worker {
         let parted = self
             .empty_since
             .is_some_and(|since| self.departed.is_empty() || now.mono >= since + PARTING_TIME);
-        parted || self.stop_by.is_some_and(|deadline| now.mono >= deadline)
+        (parted || self.stop_by.is_some_and(|deadline| now.mono >= deadline)) && self.has_saved(now)
     }
 
     /// Says goodbye to the peers and the ledger.
@@ -331,6 +363,7 @@ impl Worker {
         self.link_to_neighbours(now);
         self.links.tidy(now);
         self.handle_link_changes(now);
+        self.tend_shadowing(now);
         self.expire_ghosts();
         self.expire_early_inputs();
         self.expire_sessions(now);
@@ -340,7 +373,9 @@ impl Worker {
 
         let is_empty = self.leases.count() == 0
             && self.entities.owned.is_empty()
-            && self.courier.awaited().next().is_none();
+            && self.requests.under_way() == 0
+            && self.courier.awaited().next().is_none()
+            && !self.has_dependants();
         self.empty_since = (is_empty && self.is_draining()).then(|| self.empty_since.unwrap_or(now.mono));
         for (gauge, value) in [
             (&self.metrics.entities, self.entities.owned.len()),
@@ -349,6 +384,7 @@ impl Worker {
             (&self.metrics.waiting_players, self.arrivals.len()),
             (&self.metrics.leases, self.leases.count()),
             (&self.metrics.links, self.links.count()),
+            (&self.metrics.requests, self.requests.under_way()),
         ] {
             gauge.set(value as i64);
         }

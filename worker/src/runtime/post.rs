@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, VecDeque};
 
 use nebula_peers::Peer;
 use nebula_transport::Delivery;
-use nebula_wire::glam::DVec3;
 use nebula_wire::Now;
+use nebula_wire::glam::DVec3;
 
 use super::Worker;
 use super::lateral::{Lateral, Notice, Query};
@@ -37,8 +37,19 @@ pub(crate) enum Mail {
         sequenced: bool,
         query: Option<(Whereabouts, u64)>,
     },
+    Request {
+        from: Whereabouts,
+        id: u64,
+        call: Packed,
+    },
+    Response {
+        to: Whereabouts,
+        id: u64,
+        response: Vec<u8>,
+    },
     /// It has been tested against this worker's entities.
     Strike(Strike),
+    Store(super::StoreMail),
 }
 
 #[derive(Default)]
@@ -93,6 +104,9 @@ impl Worker {
                             .into_iter()
                             .for_each(|worker| self.send_notice(now, worker, &notice, sequenced));
                     }
+                    Mail::Store(mail) => self.on_store_mail(mail),
+                    Mail::Request { from, id, call } => self.start_request(now, self.here(from), id, call),
+                    Mail::Response { to, id, response } => self.respond(now, to, id, response),
                     Mail::Strike(mut strike) => {
                         strike.from = self.here(strike.from);
                         strike.victims.iter_mut().for_each(|victim| *victim = self.here(*victim));
@@ -130,7 +144,7 @@ impl Worker {
             return self.on_notice(now, notice);
         }
         if worker == 0 {
-            return self.answer(now, notice, None);
+            return self.answer_query(now, notice, None);
         }
         let message = Lateral::Notice(notice.clone());
         self.links.want(now, worker, &self.topology);
@@ -149,10 +163,10 @@ impl Worker {
         if answer.is_none() {
             self.metrics.bad_call.inc();
         }
-        self.answer(now, notice, answer);
+        self.answer_query(now, notice, answer);
     }
 
-    fn answer(&mut self, now: Now, notice: &Notice<'_>, answer: Option<Vec<u8>>) {
+    fn answer_query(&mut self, now: Now, notice: &Notice<'_>, answer: Option<Vec<u8>>) {
         if let Some(Query { from, id, of }) = notice.query {
             let args = answer.filter(|bytes| bytes.len() < Packed::MAX_ARGS);
             let enclosure = Enclosure::Answer { id, of, is_given: args.is_some() };

@@ -91,9 +91,17 @@ impl Worker {
             (_, Message::WorkerMessage(message)) => match MeshMessage::parse(&message)? {
                 Some(message) => self.on_mesh_message(now, from, message)?,
                 None => match Lateral::parse(&message)?.filter(|_| matches!(from, Peer::Worker(_))) {
+                    Some(Lateral::Kept(number)) => {
+                        if let Peer::Worker(worker) = from {
+                            self.courier.on_kept(worker, number);
+                        }
+                    }
                     Some(Lateral::Strike(strike)) => self.on_strike(now, strike),
                     Some(Lateral::Notice(notice)) => self.on_notice(now, &notice),
-                    None => self.metrics.unexpected.inc(),
+                    Some(Lateral::Summons(summons)) if let Peer::Worker(worker) = from => {
+                        self.on_summons(worker, summons)
+                    }
+                    _ => self.metrics.unexpected.inc(),
                 },
             },
             (Peer::Gateway(slot), Message::SpawnPlayer(claim)) => {
@@ -125,7 +133,7 @@ impl Worker {
                 );
             }
             (Peer::Worker(worker), MeshMessage::Numbered(numbered)) => {
-                if self.courier.take(worker, numbered.number) && !numbered.message.0.is_empty() {
+                if self.courier.take(worker, numbered.number, self.tick) && !numbered.message.0.is_empty() {
                     self.on_message(now, from, numbered.message.0)?;
                 }
             }

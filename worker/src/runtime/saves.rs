@@ -114,6 +114,8 @@ impl SaveMetrics {
 enum Custody {
     Here,
     Worker(u16),
+    /// It waits in the store to be restored.
+    Nobody,
     Ended,
 }
 
@@ -196,10 +198,20 @@ impl Worker {
 
     /// Makes the last save of an entity that a dead worker despawned, as that worker's may have died with it.
     pub(super) fn save_buried(&mut self, entity: Entity, world: &World) {
+        self.save_absent(entity, Custody::Ended, world);
+    }
+
+    /// Saves a dead worker's entity that is not to be played. The store's own copy could be from before a trade with
+    /// one that is.
+    pub(super) fn save_withheld(&mut self, entity: Entity, world: &World) {
+        self.save_absent(entity, Custody::Nobody, world);
+    }
+
+    fn save_absent(&mut self, entity: Entity, custody: Custody, world: &World) {
         let id = entity.body.id;
         if entity.body.prefab.is_persistent && !self.entities.owned.contains_key(&id) {
-            self.entities.insert(entity, world);
-            self.save_end(id, world);
+            let index = self.entities.insert(entity, world);
+            self.save(index, custody, world);
             self.entities.remove(id);
         }
     }

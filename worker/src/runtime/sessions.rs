@@ -216,6 +216,7 @@ impl Worker {
     pub(super) fn on_despawn_player(&mut self, now: Now, end: DespawnPlayer) {
         let client_id = end.client_id;
         self.arrivals.withdraw(client_id, end.generation);
+        self.saves.logins.withdraw(client_id, end.generation);
         if let Some(worker) = self.players.departed.get(&client_id).map(|pawn| pawn.worker) {
             return self.pass_on(worker, &Message::DespawnPlayer(end));
         }

@@ -66,9 +66,11 @@ impl Worker {
         self.physics.step(&mut self.entities, &world, tick, false);
         laps[2] = (self.config.stopwatch)();
         self.deliver_mail(now);
+        self.tend_commits(now, &world);
         laps[3] = (self.config.stopwatch)();
         self.conclude(now, tick, &world);
         self.end_publishing(tick);
+        self.send_frame(now, tick, &world);
         laps[4] = (self.config.stopwatch)();
 
         let phases = laps.windows(2).map(|lap| lap[1] - lap[0]).chain([std::mem::take(&mut self.receiving)]);
@@ -134,7 +136,7 @@ impl Worker {
     }
 
     #[inline]
-    fn step(&mut self, index: usize, tick: Tick, world: &World) {
+    pub(super) fn step(&mut self, index: usize, tick: Tick, world: &World) {
         let entity = &mut self.entities.owned[index];
         // An entity from a worker that is ahead of this one has had the tick already.
         if entity.last_tick >= tick {
@@ -223,9 +225,18 @@ impl Worker {
         running: Option<usize>,
         run: impl FnOnce(Scene<'_>) -> T,
     ) -> Option<T> {
-        let Self { entities, post, contents, game, .. } = self;
-        let scene =
-            Scene { entities, post, contents, world, game, tick, random: mix(salt) ^ tick.0, running };
+        let Self { entities, post, contents, game, backend, .. } = self;
+        let scene = Scene {
+            entities,
+            post,
+            contents,
+            settings: backend.settings.as_deref(),
+            world,
+            game,
+            tick,
+            random: mix(salt) ^ tick.0,
+            running,
+        };
         catch_unwind(AssertUnwindSafe(|| run(scene))).inspect_err(|_| self.metrics.game_panics.inc()).ok()
     }
 }

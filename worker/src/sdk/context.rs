@@ -7,8 +7,8 @@ use nebula_wire::glam::{DVec3, Quat, Vec3};
 use nebula_wire::mesh::View;
 use nebula_wire::{ContainerRef, Reader, TICK_SECONDS, Tick, method_hash};
 
-use super::{Address, Call, EntityRef, OutgoingCall, Packed, Player, PlayerId, Prefab, Scene};
-use crate::runtime::{Entity, Mail, Rest};
+use super::{Address, Call, EntityId, EntityRef, OutgoingCall, Packed, Player, PlayerId, Prefab, Scene};
+use crate::runtime::{Entity, Mail, Rest, StoreMail};
 use crate::stage::{MAX_REWIND_TICKS, Reach, Strike, Vantage, frame_in_space};
 
 /// The running entity and, by dereference, the [`Scene`] around it. Poses are in its own space: the
@@ -171,7 +171,22 @@ impl<'a, P: Prefab> Context<'a, P> {
         self.scene.post.push(Mail::Notice { centre, radius, sequenced: false, call, query });
     }
 
-    fn await_call<C: Call>(&mut self, call: &C, is_query: bool) -> (u64, Packed) {
+    /// Changes this entity and `others` together, and saves the result in one transaction. The others must be near
+    /// enough to be [seen](Scene::get). The game's [`on_commit`](crate::Game::on_commit) handler makes the change,
+    /// and its [`on_reply`](crate::Game::on_reply) handler is told `Accepted` once no crash can undo it.
+    ///
+    /// # Panics
+    /// If the game has no such handler, or there are more than 63 others; and as [`Context::ask`].
+    pub fn commit<C: Call>(&mut self, others: &[EntityId], call: &C) {
+        let is_handled = self.game.commits.contains_key(&(P::ID, C::BEHAVIOR, method_hash(C::METHOD)));
+        assert!(is_handled, "add .on_commit(..) to the Game, for {} and {}", P::NAME, C::METHOD);
+        assert!(others.len() < 64, "a commit covers at most 64 entities");
+        let (id, call) = self.await_call(call, false);
+        let (entity, others) = (self.entity().body.id, others.iter().map(|other| other.0).collect());
+        self.scene.post.push(Mail::Store(StoreMail::Commit { id, entity, others, call }));
+    }
+
+    pub(super) fn await_call<C: Call>(&mut self, call: &C, is_query: bool) -> (u64, Packed) {
         let (id, call) = (self.scene.post.next_id(), Packed::new(call));
         let deadline = self.tick + (C::TIMEOUT_SECONDS / TICK_SECONDS).min(1e9) as u64;
         let has_room =

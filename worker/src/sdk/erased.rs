@@ -13,6 +13,7 @@ pub(crate) trait AnyState: Any + Send {
     fn save(&mut self, w: &mut Writer<'_>);
     fn load(&mut self, bytes: &[u8], foreign: &mut Vec<u8>) -> Result<(), DecodeError>;
     fn run_tick(&mut self, scene: Scene<'_>);
+    fn run_restored(&mut self, scene: Scene<'_>);
     fn admits_rider(&self, rider: EntityRef<'_>) -> bool;
     fn owner_state(&self, w: &mut Writer<'_>);
     fn accepts_input(&self, payload: &[u8]) -> bool;
@@ -37,6 +38,10 @@ impl<P: Prefab> AnyState for P {
 
     fn run_tick(&mut self, scene: Scene<'_>) {
         self.tick(&mut Context::new(scene));
+    }
+
+    fn run_restored(&mut self, scene: Scene<'_>) {
+        self.restored(&mut Context::new(scene));
     }
 
     fn admits_rider(&self, rider: EntityRef<'_>) -> bool {

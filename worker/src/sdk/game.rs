@@ -6,9 +6,11 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use nebula_wire::method_hash;
 use nebula_world::{Container, Placed, Shape};
 use prometheus::core::Collector;
 
+use super::commit::CommitHandler;
 use super::erased::AnyState;
 use super::handlers::Handlers;
 use super::state::Sharing;
@@ -55,12 +57,17 @@ pub(crate) struct PrefabInfo {
     pub sleeps_unseen_after: Option<f32>,
     /// Clients get some of its fields.
     pub shares_fields: bool,
+    pub is_persistent: bool,
+    /// The index of each field that is saved, and a hash of its type.
+    pub saved_fields: Vec<(usize, u32)>,
     pub input: fn() -> Type,
     pub make: fn() -> Box<dyn AnyState>,
 }
 
 impl PrefabInfo {
     pub fn of<P: Prefab>() -> Self {
+        let (mut sample, saved) =
+            (P::default(), (0..P::FIELDS.len()).filter(|index| P::FIELDS[*index].persistent));
         let hold_reach = P::HOLD.map_or(0.0, |hold| hold.size.length() / 2.0);
         Self {
             id: P::ID,
@@ -77,6 +84,10 @@ impl PrefabInfo {
             interval: P::INTERVAL.max(1),
             sleeps_unseen_after: P::SLEEPS_UNSEEN_AFTER,
             shares_fields: P::FIELDS.iter().any(|field| field.sharing != Sharing::Workers),
+            is_persistent: P::PERSISTENT,
+            saved_fields: saved
+                .map(|index| (index, method_hash(&sample.field(index).describe().to_string())))
+                .collect(),
             input: P::Input::describe,
             make: || Box::new(P::default()),
         }
@@ -95,6 +106,10 @@ pub struct Game {
     pub(crate) prefabs: BTreeMap<u16, Rc<PrefabInfo>>,
     pub(crate) placers: BTreeMap<&'static str, Box<PlaceHook>>,
     pub(crate) handlers: Handlers,
+    pub(crate) backend: super::backend::Backend,
+    /// By prefab, behaviour and method.
+    pub(crate) commits: BTreeMap<(u16, u8, u32), Box<CommitHandler>>,
+    pub(crate) pawn: u16,
     pub(crate) load_content: Option<Arc<ContentLoader>>,
     pub(crate) resources: Vec<Box<dyn Any>>,
     pub(crate) metrics: Vec<Box<dyn Collector>>,
@@ -118,6 +133,9 @@ impl Game {
             prefabs: BTreeMap::new(),
             placers: BTreeMap::new(),
             handlers: Handlers::default(),
+            backend: Default::default(),
+            commits: BTreeMap::new(),
+            pawn: Pawn::ID,
             load_content: None,
             resources: Vec::new(),
             metrics: Vec::new(),
@@ -141,12 +159,19 @@ impl Game {
     }
 
     /// # Panics
-    /// If another prefab has the same id or name, or if a [`Shared`](crate::Shared) field would reach non-members.
+    /// If another prefab has the same id or name, or if a [`Shared`](crate::Shared) field would reach non-members,
+    /// or a [`Lazy`](crate::Lazy) one is not just `persistent`.
     pub fn prefab<P: Prefab>(mut self) -> Self {
         let (name, mut sample) = (type_name::<P>(), P::default());
         for (index, field) in P::FIELDS.iter().enumerate() {
             let public =
                 matches!(field.sharing, Sharing::Replicated | Sharing::Synced { owner_only: true, .. });
+            let is_only_saved = P::PERSISTENT && field.persistent && field.sharing == Sharing::Workers;
+            assert!(
+                is_only_saved || sample.field(index).as_lazy().is_none(),
+                "{name}::{} is Lazy, so mark it #[state(persistent)] and no more",
+                field.name
+            );
             let has_members = sample.field(index).members().is_some();
             assert!(
                 !(public && has_members),
@@ -210,6 +235,7 @@ impl Game {
     }
 
     /// Puts the first entities in a container. It runs once for each, and again only after a stop of the whole mesh.
+    /// Persistent entities are made only the first time, and later come from the store.
     pub fn on_seed(self, seed: impl Fn(&mut Scene<'_>, &Container) + 'static) -> Self {
         Self { seed: Box::new(seed), ..self }
     }
@@ -222,6 +248,10 @@ impl Game {
     /// Runs in each process after its entities' ticks.
     pub fn after_tick(self, hook: impl Fn(&mut Scene<'_>) + 'static) -> Self {
         Self { after_tick: Box::new(hook), ..self }
+    }
+
+    pub(crate) fn has_persistence(&self) -> bool {
+        self.prefabs.values().any(|prefab| prefab.is_persistent)
     }
 
     /// The players that one process is at capacity with.

@@ -63,6 +63,8 @@ pub enum Outcome {
     Unreachable,
     /// No word came in time, so the handler may or may not have run.
     TimedOut,
+    /// The handler of a [commit](crate::Context::commit) returned false, so nothing changed.
+    Declined,
 }
 
 impl Outcome {

@@ -1,11 +1,15 @@
 //! What a game sees.
 
+pub(crate) mod backend;
 mod call;
+pub(crate) mod commit;
 mod context;
 mod entity_ref;
 pub(crate) mod erased;
 mod game;
 pub(crate) mod handlers;
+pub(crate) mod json;
+pub(crate) mod lazy;
 mod mail;
 pub(crate) mod map;
 mod player;
@@ -17,12 +21,15 @@ pub(crate) mod state;
 mod timer;
 pub(crate) mod value;
 
+pub use backend::RequestError;
 pub use call::Call;
 pub(crate) use call::{OutgoingCall, Packed};
+pub use commit::Party;
 pub use context::Context;
 pub use entity_ref::{EntityId, EntityRef};
 pub use game::{Admission, Arrival, Game};
 pub(crate) use game::{Content, PrefabInfo};
+pub use lazy::Lazy;
 pub use mail::{Address, Answers, Hit, Outcome};
 pub use map::Map;
 pub use player::{Player, PlayerId};

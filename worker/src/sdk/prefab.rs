@@ -5,6 +5,7 @@ use nebula_wire::{Ext, Fields, Priority, Writer};
 
 use nebula_world::Shape;
 
+use super::state::FieldInfo;
 use super::{Context, EntityId, EntityRef, State, Value};
 
 /// A kind of entity: its state, and what it does each tick.
@@ -27,10 +28,15 @@ pub trait Prefab: State {
     const INTERVAL: u8 = 1;
     /// It stops after this many seconds with no player in its part of the world, until one comes.
     const SLEEPS_UNSEEN_AFTER: Option<f32> = None;
+    /// It is [saved](crate::guide::saving), with its pose and its `persistent` fields. Having one of those is enough.
+    const PERSISTENT: bool = FieldInfo::any_persistent(Self::FIELDS);
     /// What a player sends each tick to steer it, as its pawn or as its driver. `()` for none.
     type Input: Value + Default;
 
     fn tick(&mut self, cx: &mut Context<'_, Self>);
+
+    /// Runs when it has come back from the store, before its first tick. For a pawn, that is at a login.
+    fn restored(&mut self, _cx: &mut Context<'_, Self>) {}
 
     /// Writes what the steering player needs to predict it, after its position in its container.
     fn write_owner_state(&self, _out: &mut Writer<'_>) {}
@@ -174,7 +180,11 @@ impl<P: Prefab> Spawn<P> {
     /// # Panics
     /// If the name is longer than 256 bytes, or has a control character.
     pub fn named(self, name: &str) -> Self {
-        assert!(is_fit_name(name), "the name of a {} must be at most 256 bytes, with no control character", P::NAME);
+        assert!(
+            is_fit_name(name),
+            "the name of a {} must be at most 256 bytes, with no control character",
+            P::NAME
+        );
         Self { name: Some(name.into()), ..self }
     }
 

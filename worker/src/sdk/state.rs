@@ -2,6 +2,7 @@
 
 use nebula_wire::{Blob32, DecodeError, Reader, Tick, Writer};
 
+use super::lazy::LazyField;
 use super::map::MapField;
 use super::value::Type;
 use super::{PlayerId, Value};
@@ -17,6 +18,8 @@ use super::{PlayerId, Value};
 ///
 /// Sync state takes two options. `sequenced` sends changes unreliably, and the value again every 30 ticks.
 /// `behavior = N` sets its index on the wire, which is otherwise its position among the synced fields.
+///
+/// `persistent` goes with any of these, or alone. Such a field is [saved](crate::guide::saving), by its name.
 pub trait State: Default + Send + 'static {
     #[doc(hidden)]
     const TYPE_NAME: &'static str;
@@ -37,11 +40,20 @@ pub enum Sharing {
 pub struct FieldInfo {
     pub name: &'static str,
     pub sharing: Sharing,
+    pub persistent: bool,
 }
 
 impl FieldInfo {
-    pub const fn new(name: &'static str, sharing: Sharing) -> Self {
-        Self { name, sharing }
+    pub const fn new(name: &'static str, sharing: Sharing, persistent: bool) -> Self {
+        Self { name, sharing, persistent }
+    }
+
+    pub const fn any_persistent(fields: &[Self]) -> bool {
+        let mut index = 0;
+        while index < fields.len() && !fields[index].persistent {
+            index += 1;
+        }
+        index < fields.len()
     }
 }
 
@@ -72,6 +84,10 @@ pub trait Field {
     }
 
     fn as_map(&mut self) -> Option<&mut dyn MapField> {
+        None
+    }
+
+    fn as_lazy(&mut self) -> Option<&mut dyn LazyField> {
         None
     }
 }

@@ -24,6 +24,7 @@ pub enum Type {
     Option(Box<Type>),
     Map(Box<Type>, Box<Type>),
     Shared(Box<Type>),
+    Lazy(Box<Type>),
     Struct(Vec<(&'static str, Type)>),
     Enum(Vec<(&'static str, i32)>),
     #[serde(untagged)]
@@ -39,6 +40,7 @@ impl fmt::Display for Type {
             Self::Option(item) => write!(f, "Option<{item}>"),
             Self::Map(key, value) => write!(f, "Map<{key}, {value}>"),
             Self::Shared(value) => write!(f, "Shared<{value}>"),
+            Self::Lazy(value) => write!(f, "Lazy<{value}>"),
             Self::Struct(members) => {
                 let members: Vec<String> = members.iter().map(|(_, member)| member.to_string()).collect();
                 write!(f, "({})", members.join(", "))

@@ -172,7 +172,7 @@ impl Worker {
             let entity = &mut self.entities.owned[*index];
             entity.wake();
             (entity.body.state, entity.touched) = (Some(member.state), true);
-            entity.despawned = member.despawns;
+            (entity.despawned, entity.copy.is_dirty) = (member.despawns, true);
         }
 
         if !stands {

@@ -87,14 +87,10 @@ impl Queue {
     }
 
     /// Returns false if there is no room.
-    pub fn push(&mut self, mut row: SavedEntity, has_ended: bool, tick: Tick) -> bool {
+    pub fn push(&mut self, row: SavedEntity, has_ended: bool, tick: Tick) -> bool {
         if let Some(earlier) = self.waiting.get_mut(&self.ticket_for(row.net_id)) {
-            self.bytes -= size(&earlier.row);
-            let is_kept =
-                |(field, _): &(String, _)| !row.deleted && row.parts.iter().all(|(new, _)| new != field);
-            let kept: Vec<_> = earlier.row.parts.drain(..).filter(is_kept).collect();
-            row.parts.extend(kept);
-            self.bytes += size(&row);
+            // Its parts go too. The newer save has all that the store may lack, and the rest can be out of date.
+            self.bytes = self.bytes - size(&earlier.row) + size(&row);
             earlier.row = row;
             return true;
         }
@@ -179,16 +175,13 @@ mod tests {
     }
 
     #[test]
-    fn a_newer_save_takes_the_place_and_the_other_parts_of_one_that_waits() {
+    fn a_newer_save_takes_the_place_of_one_that_waits() {
         let (mut queue, part) = (Queue::default(), |field: &str, byte| (field.to_owned(), Bytes(vec![byte])));
         queue.push(SavedEntity { parts: vec![part("bag", 1), part("bank", 1)], ..row(1, 1) }, false, Tick(5));
         let ticket = queue.ticket_for(1);
         queue.push(SavedEntity { parts: vec![part("bag", 2)], ..row(1, 2) }, false, Tick(9));
         assert_eq!(queue.oldest(), Some(Tick(5)));
-        assert_eq!(
-            queue.take_batch(),
-            [SavedEntity { parts: vec![part("bag", 2), part("bank", 1)], ..row(1, 2) }]
-        );
+        assert_eq!(queue.take_batch(), [SavedEntity { parts: vec![part("bag", 2)], ..row(1, 2) }]);
         assert!(queue.holds(ticket) && queue.ticket_for(1) != ticket);
         queue.acknowledge();
         assert!(!queue.holds(ticket) && queue.is_empty());

@@ -206,14 +206,19 @@ impl Worker {
         let body = &entity.body;
         let (holder, epoch) = match custody {
             Custody::Here => (Some(self.holder(self.links.me.index)), body.epoch),
-            Custody::Worker(worker) => (Some(self.holder(worker)), body.epoch + 1),
+            Custody::Worker(worker) => (
+                Some(format!("{} > {}", self.holder(self.links.me.index), self.holder(worker))),
+                body.epoch + 1,
+            ),
+            Custody::Nobody => (Some("nobody".into()), body.epoch),
             Custody::Ended => (None, body.epoch),
         };
         let row = SavedEntity {
             key: key_of(entity),
             net_id: body.id,
             epoch,
-            tick: entity.last_tick.0,
+            // The next worker's first save can be of this same tick, and must win.
+            tick: entity.last_tick.0 - u64::from(epoch > body.epoch),
             ..Default::default()
         };
         if custody == Custody::Ended && entity.session.is_none() {

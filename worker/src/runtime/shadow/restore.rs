@@ -25,6 +25,7 @@ impl Worker {
             );
         }
         let is_lost = |(id, copy): &(&u64, &Likeness)| {
+            tracing::trace!(entity = id, copy.epoch, elsewhere = case.elsewhere.get(id), "has a copy");
             case.elsewhere.get(id).is_none_or(|epoch| *epoch < copy.epoch)
                 && !self.entities.owned.contains_key(*id)
         };
@@ -32,6 +33,8 @@ impl Worker {
             case.estate.entities.iter().filter(is_lost).map(|(_, copy)| self.unpack_copy(now, copy, &world));
         let mut waiting: Vec<Unpacked> =
             lost.filter_map(|it| it.inspect_err(|_| self.metrics.malformed.inc()).ok()).collect();
+        // With no copy to say what the casualty made of a transfer, the store may have a later commit than it.
+        waiting.retain(|it| case.estate.mark.is_whole || !it.entity.body.prefab.is_persistent);
         let count = waiting.len();
 
         // Each carrier before its riders.
@@ -98,7 +101,8 @@ impl Worker {
         let (id, container) = (entity.body.id, entity.body.container);
         let root = Vantage { entities: &self.entities, world, tick: self.tick }.find_root(container);
         if root.and_then(|root| self.topology.lease(root)).is_some_and(|lease| lease.quarantined) {
-            return;
+            unpacked.entity.session = unpacked.session.map(Box::new);
+            return self.save_withheld(unpacked.entity, world);
         }
         let is_alive = |carrier: &Whereabouts| self.topology.worker(carrier.worker).is_some();
         let afar = carrier.filter(|it| root.is_none() && is_alive(it) && it.worker != self.links.me.index);

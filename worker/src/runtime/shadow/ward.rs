@@ -82,8 +82,17 @@ pub(crate) struct Ward {
     /// Entries for the next frame.
     news: Vec<u8>,
     next_frame: Tick,
-    /// Net id, epoch, worker and courier number of each transfer that the shadow still holds.
-    departing: Vec<(u64, u32, u16, u64)>,
+    departing: Vec<Departing>,
+}
+
+/// A transfer that the shadow holds until the receiver's shadow does.
+struct Departing {
+    net_id: u64,
+    epoch: u32,
+    worker: u16,
+    /// The courier's.
+    number: u64,
+    transfer: Vec<u8>,
 }
 
 impl Ward {
@@ -105,7 +114,7 @@ impl Ward {
 
     pub fn note_departure(&mut self, net_id: u64, epoch: u32, transfer: &[u8], worker: u16, number: u64) {
         self.note(net_id, Entry::Departed { epoch, transfer });
-        self.departing.push((net_id, epoch, worker, number));
+        self.departing.push(Departing { net_id, epoch, worker, number, transfer: transfer.to_vec() });
     }
 }
 
@@ -175,6 +184,11 @@ impl Worker {
             let (incarnation, heard) = (row.incarnation, now.mono);
             ward.pipes.push(Pipe { id, shadow, incarnation, is_open: true, heard, unanswered: 0, has });
             ward.next_frame = Tick(0);
+            for Departing { net_id, epoch, transfer, .. } in &ward.departing {
+                if !self.entities.owned.contains_key(net_id) {
+                    Entry::Departed { epoch: *epoch, transfer }.append(*net_id, &mut ward.news);
+                }
+            }
             self.entities.owned.values_mut().for_each(|entity| entity.copy.is_owed = true);
         }
     }
@@ -202,11 +216,11 @@ impl Worker {
         if tick < ward.next_frame {
             return;
         }
-        let is_settled = |(.., worker, number): &mut (u64, u32, u16, u64)| {
+        let is_settled = |Departing { worker, number, .. }: &mut Departing| {
             courier.was_kept(*worker, *number)
                 || topology.worker(*worker).or(topology.restorer_of(*worker)).is_none()
         };
-        for (net_id, epoch, ..) in ward.departing.extract_if(.., is_settled).collect::<Vec<_>>() {
+        for Departing { net_id, epoch, .. } in ward.departing.extract_if(.., is_settled).collect::<Vec<_>>() {
             ward.note(net_id, Entry::Kept { epoch });
         }
         let open = || ward.pipes.iter().filter(|pipe| pipe.is_open);
