@@ -64,6 +64,8 @@ pub struct Report {
     worst_ship_error_mm: f64,
     /// How far any crate moved within the hold.
     worst_crate_shift_mm: f64,
+    /// Ticks whose input came late, or whose report a passenger did not get.
+    ticks_missed: u32,
     /// Entities that left a passenger's view.
     vanished: usize,
 }
@@ -81,6 +83,8 @@ struct Passenger {
 struct Tally {
     errors: Vec<f64>,
     worst_ship_error: f64,
+    last_report: Option<u32>,
+    ticks_missed: u32,
     vanished: usize,
 }
 
@@ -104,6 +108,11 @@ impl Brain for Passenger {
             }
         });
         self.tally.errors.extend(self.pawn.verdicts().iter().map(|verdict| verdict.error));
+        for verdict in self.pawn.verdicts() {
+            let last = self.tally.last_report.replace(verdict.tick);
+            let unreported = last.map_or(0, |last| verdict.tick.wrapping_sub(last).saturating_sub(1));
+            self.tally.ticks_missed += unreported + u32::from(!verdict.had_input);
+        }
         if let Some(ship) = &mut self.ship {
             ship.advance(now, client, |_| self.helm);
             let errors = ship.verdicts().iter().map(|verdict| verdict.error);
@@ -182,6 +191,7 @@ pub fn run(Args { link_rtt_ms, jitter_ms, seed }: Args) -> Result<Report> {
         worst_error_mm: errors().fold(0.0, f64::max) * 1000.0,
         worst_ship_error_mm: tallies().map(|tally| tally.worst_ship_error).fold(0.0, f64::max) * 1000.0,
         worst_crate_shift_mm: shifts.fold(0.0, f64::max) * 1000.0,
+        ticks_missed: tallies().map(|tally| tally.ticks_missed).sum(),
         vanished: tallies().map(|tally| tally.vanished).sum(),
     })
 }
@@ -190,7 +200,7 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { speed, link_rtt_ms, arrivals_prewarmed, arrivals_late_or_cold, hydration_ms, .. } = self;
         let Self { predictions, corrections, worst_error_mm, worst_ship_error_mm, .. } = self;
-        let Self { worst_crate_shift_mm, vanished, .. } = self;
+        let Self { worst_crate_shift_mm, vanished, ticks_missed, .. } = self;
         write!(
             f,
             "{PASSENGERS} passengers and {CRATES} crates crossed at {speed:.0} m/s, {link_rtt_ms} ms between workers\n\
@@ -198,7 +208,7 @@ impl fmt::Display for Report {
              passengers  {corrections} of {predictions} predictions corrected, worst error {worst_error_mm:.3} mm\n\
              ship        worst error of the pilot's prediction {worst_ship_error_mm:.3} mm\n\
              crates      moved by at most {worst_crate_shift_mm:.3} mm\n\
-             views       {vanished} entities vanished"
+             views       {vanished} entities vanished; {ticks_missed} inputs or reports were missed"
         )
     }
 }
@@ -212,7 +222,7 @@ mod tests {
         let report = run(Args { link_rtt_ms: 40, jitter_ms: 0, seed: 1 }).unwrap();
         assert!(report.speed > 999.9 && report.predictions > PASSENGERS * 140, "{report}");
         assert_eq!((report.arrivals_prewarmed, report.arrivals_late_or_cold), (241, 0), "{report}");
-        assert_eq!((report.corrections, report.vanished), (0, 0), "{report}");
+        assert_eq!((report.corrections, report.vanished, report.ticks_missed), (0, 0, 0), "{report}");
         assert!(report.worst_crate_shift_mm < 10.0, "{report}");
     }
 }
