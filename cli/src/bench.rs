@@ -1,11 +1,13 @@
 //! `nebula-mesh bench`: the benchmarks in docs/performance.md.
 
 mod clients;
+mod failover;
 mod ledger;
 mod live;
 mod mesh;
 mod plan;
 mod reassign;
+mod restore;
 mod seams;
 mod ship;
 mod split;
@@ -37,6 +39,13 @@ enum Case {
     SeamsWorker(Box<seams::WorkerArgs>),
     /// Fly a full ship over a seam at 1,000 m/s, in the simulator, and report what its passengers felt
     Ship(ship::Args),
+    /// Time the return of a large saved world, after every process was killed
+    Restore(restore::Args),
+    /// A worker for `restore`
+    #[command(hide = true)]
+    RestoreWorker(Box<restore::WorkerArgs>),
+    /// Kill or freeze workers of a real mesh, and time what its players see
+    Failover(failover::Args),
     /// Time the planner on a large world
     Plan(plan::Args),
     /// Time moving a full container between workers
@@ -68,6 +77,9 @@ pub fn run(Args { json, case }: Args) -> Result<()> {
         }
         Case::SeamsWorker(args) => seams::run_worker(*args),
         Case::Ship(args) => print(&ship::run(args)?, json),
+        Case::Restore(args) => print(&restore::run(args)?, json),
+        Case::RestoreWorker(args) => restore::run_worker(*args),
+        Case::Failover(args) => print(&failover::run(args)?, json),
         Case::Plan(args) => print(&plan::run(args)?, json),
         Case::Move(args) => print(&reassign::run(args)?, json),
         Case::Split(args) => print(&split::run(args)?, json),

@@ -390,7 +390,8 @@ impl Sim {
             udp: SocketAddr::new(host, MESH_PORT),
             probe: Some(SocketAddr::new(host, 9100)),
             mesh_token: Self::mesh_token(),
-            seed: self.next_random(),
+            // A worker draws from its seed as this does, and two must not come upon one incarnation.
+            seed: !self.next_random(),
             stopwatch: || Duration::ZERO,
             safeguards: self.setup.safeguards,
             shadow_port: Some(MESH_PORT),

@@ -24,6 +24,13 @@ pub struct Sighting {
     pub at: Instant,
 }
 
+impl Sighting {
+    /// A crash may undo some ticks, and a restorer whose clock is behind runs them again.
+    fn is_restoration_of(&self, old: &Self) -> bool {
+        self.epoch > old.epoch + 8 && old.tick - self.tick < 30
+    }
+}
+
 pub struct Player {
     pub client: Client,
     pub host: IpAddr,
@@ -174,13 +181,15 @@ impl Player {
         }
         match self.sighting.replace(new.clone()) {
             Some(old) if old.net_id != new.net_id => self.pawn_changes += 1,
-            Some(old) if new.epoch < old.epoch || new.tick <= old.tick => self.violations.push(format!(
-                "two writers: {:?} after {:?}",
-                (new.epoch, new.tick),
-                (old.epoch, old.tick)
-            )),
+            Some(old) if new.epoch < old.epoch || new.tick <= old.tick && !new.is_restoration_of(&old) => {
+                self.violations.push(format!(
+                    "two writers: {:?} after {:?}",
+                    (new.epoch, new.tick),
+                    (old.epoch, old.tick)
+                ))
+            }
             Some(old) => {
-                self.unreported_ticks += (new.tick - old.tick - 1) as u64;
+                self.unreported_ticks += (new.tick - old.tick - 1).max(0) as u64;
                 self.longest_silence = self.longest_silence.max(new.at - old.at);
             }
             None => {}

@@ -160,6 +160,10 @@ impl Clients {
         0..self.slots.len()
     }
 
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Client> {
+        self.slots.iter_mut().flatten()
+    }
+
     #[inline]
     pub fn get(&self, slot: ClientSlot) -> Option<&Client> {
         self.slots.get(slot)?.as_ref()

@@ -73,6 +73,18 @@ impl Gateway {
         }
     }
 
+    /// Its index may be another worker's by the time that a claim could be sent, and that one would make a second pawn.
+    pub(super) fn forget_placements_on(&mut self, now: Now, dead: u16) {
+        for client in self.clients.iter_mut() {
+            if let Some(placing) =
+                client.session.placing.as_mut().filter(|placing| placing.worker == Some(dead))
+            {
+                (placing.worker, placing.unsent, placing.in_line, placing.retry_at) =
+                    (None, false, false, now.mono);
+            }
+        }
+    }
+
     fn ask_again(&mut self, now: Now, slot: ClientSlot) {
         let Some(placing) = &mut self.clients[slot].session.placing else { return };
         placing.in_line &= placing.worker.is_some_and(|worker| self.topology.worker(worker).is_some());

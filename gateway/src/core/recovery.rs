@@ -13,6 +13,7 @@ const ANNOUNCING_TIME: Duration = Duration::from_millis(750);
 
 impl Gateway {
     pub(super) fn on_worker_gone(&mut self, now: Now, worker: u16) {
+        self.forget_placements_on(now, worker);
         let is_bereft = |replica: &Replica| match replica.transit {
             // Its new owner may be known from sequenced state already.
             Some(transit) => transit.to == worker || replica.route == worker,

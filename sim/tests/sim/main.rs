@@ -1,14 +1,20 @@
 //! The mesh's behaviour, end to end. `SIM_SEEDS=N` runs the seeded tests on N seeds each.
 
 mod admission;
+mod backend;
 mod carriers;
+mod failover;
+mod chaos;
 mod handover;
 mod harness;
 mod interest;
 mod leases;
 mod letters;
 mod levels;
+mod outages;
+mod market;
 mod replication;
+mod saving;
 mod sessions;
 mod shots;
 mod stand_in_carriers;
