@@ -54,10 +54,19 @@ impl LiveMesh {
             format!("{}\n---\n{}\n", resource("World", json!(world)), resource("WorkerPool", pool)),
         )?;
 
-        let mut dev = this_program("dev")?;
+        Self::launch(directory, environment, args).await
+    }
+
+    /// Runs `nebula-mesh dev` in the directory of an earlier mesh.
+    pub async fn launch(
+        directory: TempDir,
+        environment: &[(&str, impl ToString)],
+        args: &[&str],
+    ) -> Result<Self> {
+        let (mut dev, file) = (this_program("dev")?, directory.path().join("mesh.yaml"));
         dev.args(args).arg("--free-ports").arg("--file").arg(file).arg("--data-dir").arg(directory.path());
-        dev.envs(environment.iter().map(|(name, value)| (name, value.to_string())))
-            .env_remove("NEBULA_DATABASE_URL");
+        dev.env_remove("NEBULA_DATABASE_URL")
+            .envs(environment.iter().map(|(name, value)| (name, value.to_string())));
         let mut dev = Running(dev.spawn()?);
         let manifest = loop {
             ensure!(dev.0.try_wait()?.is_none(), "the mesh did not start");
@@ -70,6 +79,17 @@ impl LiveMesh {
             Client::new(manifest.control_plane.parse().map_err(anyhow::Error::msg)?, &manifest.token);
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build()?;
         Ok(Self { bots: Vec::new(), _dev: dev, directory, client, http })
+    }
+
+    /// Kills every process, and gives the directory once the control plane no longer answers.
+    pub async fn kill(self) -> Result<TempDir> {
+        let Self { _dev: dev, directory, client, .. } = self;
+        drop(dev);
+        while client.status().await.is_ok() {
+            sleep(POLL_EVERY).await;
+        }
+        std::fs::remove_file(directory.path().join("dev.json"))?;
+        Ok(directory)
     }
 
     pub fn manifest(&self) -> Result<DevManifest> {

@@ -1,5 +1,6 @@
 //! The control plane on real Postgres servers.
 
+mod backup;
 mod failover;
 mod mesh;
 mod server;
@@ -64,4 +65,17 @@ fn a_pooler_in_transaction_mode_works() {
     let url = server::url(port);
     eventually("the pooler", || server::psql(&url, "SELECT 1").attempt());
     exercise(&postgres, &url);
+}
+
+#[test]
+fn what_a_back_end_does_is_kept_in_rows() {
+    use nebula_e2e::dev::{Dev, row};
+
+    let postgres = Postgres::start();
+    let pool = serde_json::json!({"replicas": 2});
+    let dev = Dev::start(&row(2), pool, |command| _ = command.env("NEBULA_DATABASE_URL", postgres.url()));
+    crate::dev::backend::use_every_command(&dev);
+    let commands = postgres.psql("SELECT id, state FROM commands ORDER BY sequence");
+    assert_eq!(commands, "order-1|applied\nfull|rejected\norder-2|applied");
+    assert_eq!(postgres.psql("SELECT name, value FROM live_settings"), "damage|12.5");
 }

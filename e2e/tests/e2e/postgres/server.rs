@@ -102,9 +102,15 @@ pub fn url(port: u16) -> String {
     format!("postgres://game:{PASSWORD}@127.0.0.1:{port}/game")
 }
 
+pub fn client(name: &str) -> Command {
+    let mut command = Command::new(bin().join(name));
+    command.env_clear();
+    command
+}
+
 pub fn psql(url: &str, sql: &str) -> Command {
-    let mut command = Command::new(bin().join("psql"));
-    command.env_clear().args(["-XAtqw", "-v", "ON_ERROR_STOP=1", url, "-c", sql]);
+    let mut command = client("psql");
+    command.args(["-XAtqw", "-v", "ON_ERROR_STOP=1", url, "-c", sql]);
     command
 }
 
