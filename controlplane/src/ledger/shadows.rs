@@ -23,6 +23,12 @@ pub(super) struct Complaints {
     quiet_until: Option<Instant>,
 }
 
+struct Candidate<'a> {
+    row: &'a WorkerRow,
+    is_busy: bool,
+    wards: usize,
+}
+
 impl Ledger {
     pub(super) fn hear_care(&mut self, now: Now, id: &str, report: CareReport) {
         let row = self.rows.workers[id].clone();
@@ -51,26 +57,30 @@ impl Ledger {
         let leases = self.rows.leases.values().filter(|lease| carrier_of(&lease.container).is_none());
         let busy: BTreeSet<&String> = leases.flat_map(|lease| lease.owner.iter().chain(&lease.target)).collect();
         let chosen = |row: &WorkerRow| row.care.next_shadow.as_ref().or(row.care.shadow.as_ref()).cloned();
-        let mut wards = BTreeMap::<String, usize>::new();
-        self.rows.workers.values().filter_map(chosen).for_each(|shadow| *wards.entry(shadow).or_default() += 1);
-        let fit: Vec<&WorkerRow> =
-            self.rows.workers.values().filter(|row| row.ready && !row.draining && row.care.port.is_some()).collect();
+        let rows = || self.rows.workers.values().filter(|row| row.care.port.is_some());
+        let fit = rows().filter(|row| row.ready && !row.draining);
+        let mut fit: Vec<Candidate> = fit.map(|row| Candidate { row, is_busy: busy.contains(&row.id), wards: 0 }).collect();
+        let place = |fit: &[Candidate], id: &String| fit.binary_search_by_key(&id, |it| &it.row.id).ok();
+        for shadow in rows().filter_map(chosen) {
+            place(&fit, &shadow).into_iter().for_each(|at| fit[at].wards += 1);
+        }
 
         let mut updates = Vec::new();
-        for row in self.rows.workers.values().filter(|row| row.care.port.is_some()) {
-            let current = chosen(row);
-            let rank = |other: &&&WorkerRow| {
-                let (is_current, load) = (current.as_ref() == Some(&other.id), wards.get(&other.id).copied().unwrap_or(0));
-                let is_neighbour = row.node.is_some() && other.node == row.node;
+        for row in rows() {
+            let (current, is_busy) = (chosen(row).and_then(|id| place(&fit, &id)), busy.contains(&row.id));
+            let rank = |at: &usize| {
+                let (other, is_current) = (&fit[*at], current == Some(*at));
+                let is_full = other.wards >= MAX_WARDS + usize::from(is_current);
+                let is_neighbour = row.node.is_some() && other.row.node == row.node;
                 // A spare has nothing to lose yet, so it leaves other spares to those who have.
-                let is_wrong_kind = busy.contains(&other.id) == busy.contains(&row.id);
-                (load >= MAX_WARDS + usize::from(is_current), is_neighbour, is_wrong_kind, !is_current, load)
+                (is_full, is_neighbour, other.is_busy == is_busy, !is_current, other.wards)
             };
-            let best = fit.iter().filter(|other| other.id != row.id && other.pool == row.pool).min_by_key(rank);
-            let best = best.map(|other| other.id.clone());
-            if best != current {
-                current.into_iter().for_each(|old| _ = wards.entry(old).and_modify(|count| *count -= 1));
-                best.iter().for_each(|new| *wards.entry(new.clone()).or_default() += 1);
+            let others = (0..fit.len()).filter(|at| fit[*at].row.index != row.index && fit[*at].row.pool == row.pool);
+            let best = others.min_by_key(rank);
+            current.into_iter().for_each(|old| fit[old].wards -= 1);
+            best.into_iter().for_each(|new| fit[new].wards += 1);
+            let best = best.map(|at| fit[at].row.id.clone());
+            if best != chosen(row) {
                 // With nobody to follow it, a draining shadow is let go.
                 let shadow = row.care.shadow.clone().filter(|_| best.is_some());
                 let next_shadow = best.filter(|best| shadow.as_ref() != Some(best));

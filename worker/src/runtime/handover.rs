@@ -74,6 +74,10 @@ impl Worker {
         bytes: &[u8],
     ) -> Result<(), DecodeError> {
         let spawn = &transfer.entity;
+        if self.entities.owned.get(&spawn.net_id).is_some_and(|own| own.body.epoch >= spawn.epoch) {
+            self.metrics.stale.inc();
+            return Ok(());
+        }
         // Riders come after their carrier, and must not overtake it.
         let is_next = self.waiting_transfers.is_empty() || space_of(spawn.container) == 0;
         let Some(world) =

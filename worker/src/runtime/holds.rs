@@ -27,20 +27,19 @@ impl Worker {
     pub(super) fn tend_holds(&mut self, tick: Tick, world: &World) {
         self.holds.gateways.clear();
         self.holds.leased.clear();
+        if self.entities.carriers.is_empty() {
+            return;
+        }
         let carriers: Vec<u64> = self.entities.carriers.iter().copied().collect();
         for index in carriers.iter().filter_map(|id| self.entities.owned.get_index_of(id)).collect::<Vec<_>>()
         {
             self.settle(index, world);
         }
-        for &carrier in &carriers {
-            self.let_off(carrier, tick, world);
-        }
+        self.let_off(tick, world);
         for &carrier in &carriers {
             self.take_aboard(carrier, tick, world);
         }
-        if carriers.is_empty() {
-            return;
-        }
+        
 
         let vantage = Vantage { entities: &self.entities, world, tick };
         for pawn in self.players.pawns.values().map(|id| &self.entities.owned[id]) {
@@ -65,13 +64,14 @@ impl Worker {
     }
 
     fn hold_of(&self, carrier: u64) -> Option<Hold> {
-        self.entities.living(carrier)?.prefab.hold
+        Some(carrier).filter(|id| *id != 0).and_then(|id| self.entities.living(id))?.prefab.hold
     }
 
-    fn let_off(&mut self, carrier: u64, tick: Tick, world: &World) {
-        let Some(hold) = self.hold_of(carrier) else { return };
-        for index in self.owned_around(carrier, DVec3::ZERO, f64::INFINITY, tick) {
-            let position = self.entities.owned[index].body.transform.position.as_dvec3();
+    fn let_off(&mut self, tick: Tick, world: &World) {
+        for index in 0..self.entities.owned.len() {
+            let entity = &self.entities.owned[index];
+            let (carrier, position) = (space_of(entity.body.container), entity.body.transform.position.as_dvec3());
+            let Some(hold) = self.hold_of(carrier).filter(|_| entity.last_tick == tick) else { continue };
             if position.is_finite() && hold.depth_of(position) <= -HYSTERESIS_METRES {
                 match self.entities.ghosts.get(&carrier) {
                     Some(ghost) => self.entities.owned[index].stay.threshold = Some(ghost.worker),
