@@ -9,6 +9,7 @@ mod liveness;
 mod quarantine;
 mod rollback;
 mod sessions;
+mod shadows;
 
 use std::time::UNIX_EPOCH;
 
