@@ -27,6 +27,7 @@ pub(crate) struct Control {
     pub entities: MemoryStore,
     archive: Archive,
     pub commit_time: Duration,
+    pub tamper: fn(ToLedger) -> Option<ToLedger>,
     committing: Option<(Instant, Batch)>,
     /// Streams that a cut has left with something unsaid. They break when it ends.
     torn: Vec<StreamId>,
@@ -49,6 +50,7 @@ impl Control {
             entities: MemoryStore::default(),
             archive: Archive::new(0),
             commit_time: Duration::ZERO,
+            tamper: Some,
             committing: None,
             torn: Vec::new(),
             next_timer: now.mono,
@@ -115,7 +117,7 @@ impl Control {
         }
         // What was said before the process heard of this stream was meant for the last one.
         if !node.from_ledger.contains(&LinkEvent::Up) {
-            messages.into_iter().for_each(|message| ledger.handle_message(now, stream, message));
+            messages.into_iter().filter_map(self.tamper).for_each(|message| ledger.handle_message(now, stream, message));
         }
         if !node.is_alive() {
             node.stream = None;

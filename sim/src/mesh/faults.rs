@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use nebula_api::ToLedger;
 use nebula_operator::Phase;
 
 use super::Sim;
@@ -87,6 +88,11 @@ impl Sim {
 
     pub fn set_commit_time(&mut self, time: Duration) {
         self.control.commit_time = time;
+    }
+
+    /// Changes or drops what workers and gateways tell the ledger, to take one of its fences away.
+    pub fn tamper(&mut self, tamper: fn(ToLedger) -> Option<ToLedger>) {
+        self.control.tamper = tamper;
     }
 
     pub fn back_up(&self) -> Backup {

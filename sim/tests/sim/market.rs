@@ -136,7 +136,7 @@ calls! {
 fn sell(seller: &mut Stall, buyer: &mut Stall) -> Option<()> {
     (seller.sales, buyer.stock) = (seller.sales + 1, buyer.stock + 1);
     buyer.goods.get_mut()?.push(seller.goods.get_mut()?.pop()?);
-    seller.stock -= 1;
+    seller.stock = seller.stock.checked_sub(1)?;
     Some(())
 }
 
@@ -154,7 +154,7 @@ fn bottle(
     !spills
 }
 
-fn game(books: Rc<Books>) -> Game {
+pub fn game(books: Rc<Books>) -> Game {
     Game::new(|_, _, container| Spawn::new(Trader::default(), container.frame.origin))
         .resource(books.clone())
         .prefab::<Moth>()

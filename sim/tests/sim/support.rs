@@ -18,7 +18,10 @@ macro_rules! only {
 pub(crate) use only;
 
 pub fn seeds(usual: u64) -> std::ops::RangeInclusive<u64> {
-    1..=std::env::var("SIM_SEEDS").map_or(usual, |count| count.parse().expect("SIM_SEEDS is a number"))
+    let Ok(seeds) = std::env::var("SIM_SEEDS") else { return 1..=usual };
+    let (first, last) = seeds.split_once("..").unwrap_or(("1", &seeds));
+    let number = |text: &str| text.parse().expect("SIM_SEEDS is N or A..B");
+    number(first)..=number(last)
 }
 
 pub fn at(x: f64, z: f64) -> DVec3 {

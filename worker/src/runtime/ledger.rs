@@ -80,7 +80,7 @@ impl Worker {
                     self.doubt_ghosts(*worker);
                     self.directory.forget_worker(*worker);
                     self.departed.retain(|_, departure| departure.worker != *worker);
-                    self.players.departed.retain(|_, pawn| pawn.worker != *worker);
+                    self.players.lose_track_of(now, *worker);
                 }
                 Shift::GatewayGone(gateway) => {
                     self.orphan_sessions(gateway);

@@ -19,6 +19,8 @@ use crate::stage::Table;
 
 /// How long a pawn waits for its player to come back.
 const RECLAIM: Duration = Duration::from_secs(30);
+/// For how long a gateway acts on what the ledger last told it.
+const STALE_CLAIMS: Duration = Duration::from_secs(1);
 
 pub(crate) struct Session {
     pub player: Player,
@@ -98,6 +100,8 @@ pub(crate) struct Players {
     /// The net ids of the pawns that are here.
     pub pawns: Table<u64, u64>,
     pub departed: HashMap<u64, DepartedPawn>,
+    /// Pawns that had gone to a worker which then died. Claims that were sent here for them are dropped until then.
+    strayed: HashMap<u64, Instant>,
     /// Ends that came before their pawn did.
     early_ends: HashMap<u64, (DespawnPlayer, Instant)>,
     /// Kicks that no gateway could be told of.
@@ -107,6 +111,18 @@ pub(crate) struct Players {
 }
 
 impl Players {
+    /// The ledger may still name this worker for the pawns that it gave to the dead one, and a claim would then make
+    /// a second pawn.
+    pub fn lose_track_of(&mut self, now: Now, dead: u16) {
+        let strayed = self.departed.extract_if(|_, pawn| pawn.worker == dead).map(|(client_id, _)| client_id);
+        let mut strayed: Vec<u64> = strayed.collect();
+        strayed.sort_unstable();
+        for client_id in strayed {
+            self.unreported.insert(client_id, None);
+            self.strayed.insert(client_id, now.mono + STALE_CLAIMS);
+        }
+    }
+
     /// Where a pawn went, if `gateway` held its session when it left.
     pub fn departed_from(&self, client_id: u64, gateway: Option<&GatewayKey>) -> Option<u16> {
         self.departed.get(&client_id).filter(|pawn| Some(&pawn.gateway) == gateway).map(|pawn| pawn.worker)
@@ -184,6 +200,9 @@ impl Worker {
         }
         let Some(entity) = self.players.pawns.get(&client_id).and_then(|id| self.entities.owned.get_mut(id))
         else {
+            if self.players.strayed.get(&client_id).is_some_and(|until| now.mono < *until) {
+                return self.metrics.stale.inc();
+            }
             return self.arrive(now, gateway, claim);
         };
         let session = entity.session.as_mut().expect("a pawn has a session");
@@ -267,6 +286,7 @@ impl Worker {
         }
         let players = &mut self.players;
         players.departed.retain(|_, pawn| now.mono < pawn.until);
+        players.strayed.retain(|_, until| now.mono < *until);
         players.early_ends.retain(|_, (_, until)| now.mono < *until);
         players.held_kicks.retain(|client_id, (.., until)| {
             if now.mono >= *until {
