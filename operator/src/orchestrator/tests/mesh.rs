@@ -228,7 +228,8 @@ impl Mesh {
                 self.instances[at].phase = Phase::Running;
                 let row = serde_json::json!({
                     "id": id, "pool": pool, "incarnation": 1, "index": self.started_at.len() + at, "udp": "127.0.0.1:1",
-                    "ready": revision != CLASHING, "incompatible": (revision == CLASHING).then_some("a clash"), "draining": false, "atCapacity": false, "wideEntities": false,
+                    "ready": revision != CLASHING, "incompatible": (revision == CLASHING).then_some("a clash"),
+                    "draining": false, "atCapacity": false, "wideEntities": false, "care": recovery::Care::default(),
                 });
                 self.commit(Change::Worker(serde_json::from_value(row).unwrap()));
             } else if phase == Phase::Stopping {
