@@ -40,17 +40,17 @@ enum Command {
     /// Empty a worker or a gateway, and wait until it is empty
     Drain(admin::DrainArgs),
     /// Find, kick and ban players
-Player(backend::Args<backend::PlayerAction>),
-/// Inspect, export and delete entities
-Entity(backend::Args<backend::EntityAction>),
-/// Change the game's settings while it runs
-Setting(backend::Args<backend::SettingAction>),
-/// Send commands to entities and players
-#[command(name = "command")]
-Instruct(backend::Args<backend::CommandAction>),
-/// Make and revoke tokens for a game's back end
-Token(backend::Args<backend::TokenAction>),
-/// Run clients that play the arena and report what they saw
+    Player(backend::Args<backend::PlayerAction>),
+    /// Inspect, export and delete entities
+    Entity(backend::Args<backend::EntityAction>),
+    /// Change the game's settings while it runs
+    Setting(backend::Args<backend::SettingAction>),
+    /// Send commands to entities and players
+    #[command(name = "command")]
+    Instruct(backend::Args<backend::CommandAction>),
+    /// Make and revoke tokens for a game's back end
+    Token(backend::Args<backend::TokenAction>),
+    /// Run clients that play the arena and report what they saw
     Bots(bots::Args),
     /// Work with world files
     #[command(subcommand)]
@@ -75,11 +75,11 @@ impl Command {
             Self::Move(args) => admin::move_container(args),
             Self::Drain(args) => admin::drain(args),
             Self::Player(args) => backend::player(args),
-Self::Entity(args) => backend::entity(args),
-Self::Setting(args) => backend::setting(args),
-Self::Instruct(args) => backend::command(args),
-Self::Token(args) => backend::token(args),
-Self::Bots(args) => bots::run(args),
+            Self::Entity(args) => backend::entity(args),
+            Self::Setting(args) => backend::setting(args),
+            Self::Instruct(args) => backend::command(args),
+            Self::Token(args) => backend::token(args),
+            Self::Bots(args) => bots::run(args),
             Self::World(command) => world::world(command),
             Self::Crds(args) => world::crds(args),
             Self::Secrets(args) => secrets::run(args),

@@ -12,6 +12,7 @@
 
 mod backend;
 mod builds;
+mod clocks;
 mod commands;
 mod directory;
 mod floors;
@@ -23,6 +24,7 @@ mod quarantine;
 mod rollback;
 mod saves;
 mod sessions;
+mod shadows;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -38,6 +40,7 @@ use nebula_api::{
 use nebula_wire::Now;
 
 use self::builds::Builds;
+use self::clocks::Clocks;
 use self::directory::Directory;
 use self::floors::Floors;
 pub use self::floors::next_term;
@@ -157,6 +160,7 @@ pub struct Ledger {
     floors: Floors,
     past: Past,
     quarantine: Quarantine,
+    complaints: shadows::Complaints,
     rows: Mirror,
     /// How far each moving lease has come. Workers say so again after an election.
     steps: BTreeMap<String, Steps>,
@@ -165,6 +169,7 @@ pub struct Ledger {
     directory: Directory,
     interiors: Interiors,
     builds: Builds,
+    clocks: Clocks,
     saves: Saves,
     reports: Reports,
     lives: BTreeMap<Member, Life>,
@@ -195,6 +200,7 @@ impl Ledger {
             floors: Floors::new(saved.term, saved.next_id, now.wall),
             past: Past::new(now, saved.version),
             quarantine: Quarantine::default(),
+            complaints: Default::default(),
             rows: Mirror { version: saved.version, world: saved.world, ..Mirror::default() },
             steps: BTreeMap::new(),
             sessions: Sessions::new(saved.sessions, now),
@@ -202,6 +208,7 @@ impl Ledger {
             directory: Directory::default(),
             interiors: saved.leases.keys().filter_map(|id| interior_of(id)).collect(),
             builds: Builds::default(),
+            clocks: Clocks::default(),
             saves: Saves::default(),
             reports: Reports::default(),
             lives: BTreeMap::new(),
@@ -249,7 +256,15 @@ impl Ledger {
         match (member.role, message) {
             (_, ToLedger::Leave) => self.remove(now, &member, Cause::Left),
 
-            (Role::Worker, ToLedger::WorkerHeartbeat(heartbeat)) => self.worker_heartbeat(id, heartbeat),
+            (Role::Worker, ToLedger::WorkerHeartbeat(mut heartbeat)) => {
+                let care = take(&mut heartbeat.care);
+                self.worker_heartbeat(now, id, heartbeat);
+                self.hear_care(now, id, care);
+            }
+            (Role::Worker, ToLedger::Inquest { to, inquest }) => {
+                let message = FromLedger::Inquest { from: member.id, inquest };
+                to.iter().for_each(|worker| self.tell(Role::Worker, worker, message.clone()));
+            }
             (Role::Worker, ToLedger::Directory { listed, unlisted }) => {
                 self.update_directory(id, listed, unlisted)
             }
@@ -301,7 +316,9 @@ impl Ledger {
             self.load_due = now.mono + HEARTBEAT_INTERVAL;
             self.review_builds();
             self.end_abandoned_interiors(now.mono);
+            self.clocks.find_median();
             self.review_quarantine(now.mono);
+            self.review_shadows();
             if self.reports.has_players() {
                 self.tell_leading_operator(FromLedger::Occupied);
             }

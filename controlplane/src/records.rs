@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::SystemTime;
 
+use nebula_api::recovery::Care;
 use nebula_api::{GatewayRow, LeaseRow, LeaseState, WorkerRow};
 use nebula_world::WorldSpec;
 use serde::{Deserialize, Serialize};
@@ -97,6 +98,11 @@ pub struct WorkerRecord {
     pub at_capacity: bool,
     pub wide_entities: bool,
     pub incompatible: Option<String>,
+    pub shadow_port: Option<u16>,
+    pub shadow: Option<String>,
+    pub next_shadow: Option<String>,
+    /// A JSON list of the dead workers whose entities it is bringing back.
+    pub restoring: Option<String>,
 }
 
 impl WorkerRecord {
@@ -112,6 +118,11 @@ impl WorkerRecord {
             at_capacity: row.at_capacity,
             wide_entities: row.wide_entities,
             incompatible: row.incompatible,
+            shadow_port: row.care.port,
+            shadow: row.care.shadow,
+            next_shadow: row.care.next_shadow,
+            restoring: (!row.care.restoring.is_empty())
+                .then(|| serde_json::json!(row.care.restoring).to_string()),
             worker_index: row.index,
             probe,
         }
@@ -129,6 +140,15 @@ impl WorkerRecord {
             at_capacity: self.at_capacity,
             wide_entities: self.wide_entities,
             incompatible: self.incompatible,
+            care: Care {
+                port: self.shadow_port,
+                shadow: self.shadow,
+                next_shadow: self.next_shadow,
+                restoring: self
+                    .restoring
+                    .and_then(|list| serde_json::from_str(&list).ok())
+                    .unwrap_or_default(),
+            },
             index: self.worker_index,
         }
     }

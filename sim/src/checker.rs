@@ -31,6 +31,7 @@ pub(crate) struct Checker {
     entities: BTreeMap<u64, Known>,
     /// The last tick on which a worker was down, out of touch or being recovered.
     upset_at: Option<Tick>,
+    verdict_at: Option<Tick>,
     /// The first breach of each rule by each entity.
     pub violations: BTreeMap<(&'static str, u64), String>,
     /// The most ticks that a crash has undone for one entity.
@@ -59,13 +60,20 @@ impl Checker {
         self.entities.values_mut().for_each(|known| known.seen_at = Tick(present.0 - 1));
     }
 
-    /// What the worker had, and what is in no worker just now, may be lost. Its epochs must still rise.
-    pub fn write_off(&mut self, worker: usize, present: Tick) {
+    /// Returns whether it follows closely on another.
+    pub fn note_verdict(&mut self, present: Tick) -> bool {
+        self.verdict_at.replace(present).is_some_and(|last| present - last < AFTERMATH_TICKS)
+    }
+
+    /// What the dead had, and what is in no worker just now, may be lost. Its epochs must still rise.
+    pub fn write_off(&mut self, nodes: &[Node], present: Tick) {
         self.double_faults += 1;
         self.upset(present);
-        for known in self.entities.values_mut().filter(|it| it.worker == worker || present - it.seen_at > 1) {
-            (known.lasts, known.ticks) = (false, 0);
-        }
+        let is_at_risk = |known: &&mut Known| nodes[known.worker].is_condemned || known.seen_at < present;
+        self.entities
+            .values_mut()
+            .filter(is_at_risk)
+            .for_each(|known| (known.lasts, known.ticks) = (false, 0));
     }
 
     /// `is_whole` says that nothing is cut, and that a control plane is there to pass verdicts.

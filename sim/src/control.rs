@@ -10,7 +10,7 @@ use nebula_controlplane::{
 use nebula_operator::{Action, Desired, Instance, Orchestrator};
 use nebula_wire::Now;
 
-use crate::node::Node;
+use crate::node::{Fall, Node};
 
 /// Everything that the store held at one moment.
 #[derive(Clone)]
@@ -117,7 +117,10 @@ impl Control {
         }
         // What was said before the process heard of this stream was meant for the last one.
         if !node.from_ledger.contains(&LinkEvent::Up) {
-            messages.into_iter().filter_map(self.tamper).for_each(|message| ledger.handle_message(now, stream, message));
+            messages
+                .into_iter()
+                .filter_map(self.tamper)
+                .for_each(|message| ledger.handle_message(now, stream, message));
         }
         if !node.is_alive() {
             node.stream = None;
@@ -212,8 +215,11 @@ fn commit(saved: &mut Saved, batch: Batch, nodes: &mut [Node]) {
             false => {
                 let Some(last) = saved.workers.get(&node.id).filter(|last| is_own(last)) else { continue };
                 node.is_condemned = true;
-                node.fell_unshadowed |=
-                    !node.has_left_empty && (last.shadow.is_none() || last.restoring.is_some());
+                let is_lost = |id: &String| batch.workers.get(id).is_some_and(Option::is_none);
+                let is_quarantine = batch.leases.values().flatten().any(|lease| lease.quarantined);
+                let is_hopeless = last.restoring.is_some() || is_quarantine;
+                let shadow = last.shadow.clone().filter(|shadow| !is_lost(shadow) && !is_hopeless);
+                node.fall = (!node.has_left_empty).then_some(Fall { shadow });
             }
         }
     }

@@ -13,11 +13,13 @@ mod harness;
 mod mesh;
 mod network;
 mod node;
+mod pipes;
 mod player;
 mod puppet;
 mod raw;
 mod seat;
 
+pub use control::Backup;
 pub use harness::{Harness, Rig, Tester};
 pub use mesh::{Setup, Sim};
 pub use network::{Conditions, Network};

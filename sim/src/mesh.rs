@@ -194,11 +194,7 @@ impl Sim {
                 _ => {}
             }
         }
-        for number in 0..self.nodes.len() {
-            if std::mem::take(&mut self.nodes[number].fell_unshadowed) {
-                self.checker.write_off(number, self.checked);
-            }
-        }
+        self.account_for_verdicts();
         if self.tick() > self.checked {
             self.checked = self.tick();
             let is_cut = !(self.network.cut.is_empty() && self.network.isolated.is_empty());

@@ -120,9 +120,7 @@ impl Network {
                 self.oversized += u64::from(data[0] & 0x1f != MTU_CHECK);
                 continue;
             }
-            if self.is_cut(from.ip(), to.ip())
-                || self.random.random_bool(conditions.loss)
-            {
+            if self.is_cut(from.ip(), to.ip()) || self.random.random_bool(conditions.loss) {
                 continue;
             }
             for _ in 0..=u8::from(self.random.random_bool(conditions.duplication)) {

@@ -32,6 +32,12 @@ pub(crate) enum Process {
     Exited,
 }
 
+/// A verdict that the checker has yet to hear of.
+pub(crate) struct Fall {
+    /// None if entities may be lost with it: it had no shadow, was itself restoring, or has caused a quarantine.
+    pub shadow: Option<String>,
+}
+
 pub(crate) struct Node {
     pub id: String,
     pub host: IpAddr,
@@ -51,8 +57,7 @@ pub(crate) struct Node {
     pub incarnation: Option<u32>,
     /// That incarnation has been declared dead, whether or not it knows.
     pub is_condemned: bool,
-    /// It was just declared dead with no shadow, or while restoring another, so entities may be lost with it.
-    pub fell_unshadowed: bool,
+    pub fall: Option<Fall>,
     pub has_left_empty: bool,
 }
 
@@ -73,7 +78,7 @@ impl Node {
             skew_ms: 0,
             incarnation: None,
             is_condemned: false,
-            fell_unshadowed: false,
+            fall: None,
             has_left_empty: false,
         }
     }

@@ -40,14 +40,17 @@ impl Pipes {
                             self.flows.insert(from, Flow { to, frames: VecDeque::new(), is_closed: false });
                         }
                     }
-                    (PipeOrder::Send(frame), Some(flow)) if !flow.is_closed => flow.frames.push_back((arrival, Some(frame))),
+                    (PipeOrder::Send(frame), Some(flow)) if !flow.is_closed => {
+                        flow.frames.push_back((arrival, Some(frame)))
+                    }
                     (PipeOrder::Close, Some(flow)) => flow.close(arrival),
                     _ => {}
                 }
             }
         }
 
-        let writing: Vec<End> = self.flows.iter().filter(|(_, flow)| !flow.is_closed).map(|(end, _)| *end).collect();
+        let writing: Vec<End> =
+            self.flows.iter().filter(|(_, flow)| !flow.is_closed).map(|(end, _)| *end).collect();
         let mut told = Vec::new();
         self.flows.retain(|(from, _), flow| {
             let (to, pipe) = flow.to;
@@ -55,7 +58,7 @@ impl Pipes {
                 flow.close(arrival);
             }
             let is_blocked = nodes[to].frozen || network.is_cut(nodes[*from].host, nodes[to].host);
-            
+
             let Process::Worker(worker) = &mut nodes[to].process else { return false };
             while let Some((_, frame)) = flow.frames.pop_front_if(|(at, _)| !is_blocked && *at <= now.mono) {
                 // An end that has closed hears no more.

@@ -21,7 +21,7 @@ pub fn render(status: &Status) -> String {
             .map(|it| [it.name.clone(), it.workers.to_string(), it.warm.to_string(), it.reason.clone()]),
     );
     let workers = table(
-        ["WORKER", "INDEX", "POOL", "STATE", "P99 MS", "ENTITIES", "PLAYERS", "NODE"],
+        ["WORKER", "INDEX", "POOL", "STATE", "P99 MS", "ENTITIES", "PLAYERS", "SHADOW", "NODE"],
         status.workers.iter().map(|it| {
             [
                 it.id.clone(),
@@ -31,6 +31,7 @@ pub fn render(status: &Status) -> String {
                 format!("{:.2}", it.tick_p99_ms),
                 it.entities.to_string(),
                 it.players.to_string(),
+                or_dash(&it.shadow),
                 or_dash(&it.node),
             ]
         }),

@@ -126,6 +126,7 @@ fn operator_step(world: &WorldSpec, workers: u16, owner_of: impl Fn(usize) -> Op
         at_capacity: false,
         wide_entities: false,
         incompatible: None,
+        care: Default::default(),
     };
     let lease = |(at, container): (usize, &ContainerSpec)| LeaseRow {
         container: container.id.clone(),

@@ -27,6 +27,10 @@ CREATE TABLE workers (
     at_capacity boolean NOT NULL,
     wide_entities boolean NOT NULL,
     incompatible text,
+    shadow_port integer,
+    shadow text,
+    next_shadow text,
+    restoring text,
     heartbeat_at text,
     expires_at text
 );

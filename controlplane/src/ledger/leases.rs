@@ -147,12 +147,16 @@ impl Ledger {
         }
     }
 
-    pub(super) fn settle_leases_of(&mut self, dead: &str, reason: &str) {
+    pub(super) fn settle_leases_of(&mut self, dead: &str, shadow: Option<&str>, reason: &str) {
         let is_dead = |worker: &Option<String>| worker.as_deref() == Some(dead);
         for lease in self.leases_where(|lease| is_dead(&lease.owner) || is_dead(&lease.target)) {
             let abandoned =
                 LeaseRow { target: None, reason: reason.to_owned(), manual: false, ..lease.clone() };
             match (lease.state, is_dead(&lease.owner)) {
+                (LeaseState::Active | LeaseState::Assigning, true) if shadow.is_some() => {
+                    let reason = format!("{reason}, and its shadow took over");
+                    self.activate_target(LeaseRow { target: shadow.map(String::from), reason, ..abandoned });
+                }
                 (LeaseState::Assigning, true) => {
                     self.change(Change::Lease(LeaseRow { owner: None, ..lease }))
                 }

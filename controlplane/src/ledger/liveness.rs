@@ -30,10 +30,12 @@ pub enum Cause {
     Silent,
     Refused,
     Replaced,
+    /// It is alive, but cut off from another worker.
+    Severed,
 }
 
 impl Cause {
-    pub const ALL: [Self; 4] = [Self::Left, Self::Silent, Self::Refused, Self::Replaced];
+    pub const ALL: [Self; 5] = [Self::Left, Self::Silent, Self::Refused, Self::Replaced, Self::Severed];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -41,6 +43,7 @@ impl Cause {
             Self::Silent => "silent",
             Self::Refused => "refused",
             Self::Replaced => "replaced",
+            Self::Severed => "severed",
         }
     }
 
@@ -50,6 +53,7 @@ impl Cause {
             Self::Left => "left",
             Self::Silent => "fell silent",
             Self::Refused => "exited",
+            Self::Severed => "was cut off from another worker",
             Self::Replaced => "was replaced by another process with the same id",
         }
     }

@@ -8,7 +8,7 @@ use nebula_api::{
     Change, FromLedger, GatewayHeartbeat, GatewayRegistration, GatewayRow, WorkerHeartbeat, WorkerLoad,
     WorkerRegistration, WorkerRow,
 };
-use nebula_wire::Now;
+use nebula_wire::{Now, Tick};
 
 use super::{Cause, Fate, Ledger, Life, MAX_KEY, Member, Output, Refusal, Role, StreamId};
 
@@ -49,7 +49,12 @@ impl Ledger {
             return;
         }
         if !self.rows.workers.contains_key(&id) {
-            let taken: BTreeSet<u16> = self.rows.workers.values().map(|row| row.index).collect();
+            let taken: BTreeSet<u16> = self
+                .rows
+                .workers
+                .values()
+                .flat_map(|row| row.care.restoring.iter().map(|dead| dead.index).chain([row.index]))
+                .collect();
             let index = (1..u16::MAX).find(|index| !taken.contains(index)).expect("there is room");
             tracing::info!(worker = id, incarnation, index, pool, "a worker registered");
             let row = WorkerRow {
@@ -64,6 +69,7 @@ impl Ledger {
                 at_capacity: false,
                 wide_entities: false,
                 incompatible: None,
+                care: Default::default(),
             };
             self.change(Change::Worker(row));
         }
@@ -106,10 +112,18 @@ impl Ledger {
         }
     }
 
-    pub(super) fn worker_heartbeat(&mut self, id: &str, heartbeat: WorkerHeartbeat) {
+    pub(super) fn worker_heartbeat(&mut self, now: Now, id: &str, heartbeat: WorkerHeartbeat) {
+        let keeps_time = heartbeat.clock.is_none_or(|clock| self.clocks.note(now, id, Tick(clock)));
+        if !keeps_time && self.rows.workers[id].ready {
+            tracing::warn!(
+                worker = id,
+                seconds = self.clocks.skew(id),
+                "a clock is out, so its worker gets no leases"
+            );
+        }
         let row = &self.rows.workers[id];
         self.update_worker(WorkerRow {
-            ready: heartbeat.ready && row.incompatible.is_none(),
+            ready: heartbeat.ready && keeps_time && row.incompatible.is_none(),
             draining: row.draining || heartbeat.draining,
             at_capacity: heartbeat.at_capacity,
             wide_entities: heartbeat.wide_entities,
@@ -162,12 +176,14 @@ impl Ledger {
         *self.verdicts.entry((member.role, cause)).or_default() += 1;
         match member.role {
             Role::Worker => {
+                let row = self.rows.workers[id].clone();
                 self.forget_worker(id);
+                let shadow = self.appoint_restorer(&row, cause);
                 if cause != Cause::Left {
                     self.strike_containers_of(now.mono, id);
                 }
                 self.end_interiors_on(id);
-                self.settle_leases_of(id, &reason);
+                self.settle_leases_of(id, shadow.as_deref(), &reason);
                 self.worker_accounted_for();
             }
             Role::Gateway => {
@@ -200,6 +216,7 @@ impl Ledger {
         self.load.retain(|load| load.worker != id);
         self.sessions.forget_worker(id);
         self.builds.forget(id);
+        self.clocks.forget(id);
         self.drop_listings_of(id);
     }
 

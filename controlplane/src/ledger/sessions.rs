@@ -303,7 +303,8 @@ impl Ledger {
     }
 
     fn pawns_may_be_unreported(&self) -> bool {
-        self.lives.iter().any(|(member, life)| member.role == Role::Worker && life.is_absent())
+        self.is_restoring()
+            || self.lives.iter().any(|(member, life)| member.role == Role::Worker && life.is_absent())
     }
 }
 

@@ -55,11 +55,13 @@ impl Ledger {
     /// The one that it has serves until the next has a whole copy.
     pub(super) fn review_shadows(&mut self) {
         let leases = self.rows.leases.values().filter(|lease| carrier_of(&lease.container).is_none());
-        let busy: BTreeSet<&String> = leases.flat_map(|lease| lease.owner.iter().chain(&lease.target)).collect();
+        let busy: BTreeSet<&String> =
+            leases.flat_map(|lease| lease.owner.iter().chain(&lease.target)).collect();
         let chosen = |row: &WorkerRow| row.care.next_shadow.as_ref().or(row.care.shadow.as_ref()).cloned();
         let rows = || self.rows.workers.values().filter(|row| row.care.port.is_some());
         let fit = rows().filter(|row| row.ready && !row.draining);
-        let mut fit: Vec<Candidate> = fit.map(|row| Candidate { row, is_busy: busy.contains(&row.id), wards: 0 }).collect();
+        let mut fit: Vec<Candidate> =
+            fit.map(|row| Candidate { row, is_busy: busy.contains(&row.id), wards: 0 }).collect();
         let place = |fit: &[Candidate], id: &String| fit.binary_search_by_key(&id, |it| &it.row.id).ok();
         for shadow in rows().filter_map(chosen) {
             place(&fit, &shadow).into_iter().for_each(|at| fit[at].wards += 1);
@@ -75,7 +77,8 @@ impl Ledger {
                 // A spare has nothing to lose yet, so it leaves other spares to those who have.
                 (is_full, is_neighbour, other.is_busy == is_busy, !is_current, other.wards)
             };
-            let others = (0..fit.len()).filter(|at| fit[*at].row.index != row.index && fit[*at].row.pool == row.pool);
+            let others =
+                (0..fit.len()).filter(|at| fit[*at].row.index != row.index && fit[*at].row.pool == row.pool);
             let best = others.min_by_key(rank);
             current.into_iter().for_each(|old| fit[old].wards -= 1);
             best.into_iter().for_each(|new| fit[new].wards += 1);
@@ -84,7 +87,10 @@ impl Ledger {
                 // With nobody to follow it, a draining shadow is let go.
                 let shadow = row.care.shadow.clone().filter(|_| best.is_some());
                 let next_shadow = best.filter(|best| shadow.as_ref() != Some(best));
-                updates.push(WorkerRow { care: Care { shadow, next_shadow, ..row.care.clone() }, ..row.clone() });
+                updates.push(WorkerRow {
+                    care: Care { shadow, next_shadow, ..row.care.clone() },
+                    ..row.clone()
+                });
             }
         }
         updates.into_iter().for_each(|row| self.update_worker(row));
@@ -94,7 +100,11 @@ impl Ledger {
     pub(super) fn appoint_restorer(&mut self, dead: &WorkerRow, cause: Cause) -> Option<String> {
         let bereaved = self.rows.workers.values().filter_map(|row| {
             let living = |shadow: &Option<String>| shadow.clone().filter(|id| *id != dead.id);
-            let care = Care { shadow: living(&row.care.shadow), next_shadow: living(&row.care.next_shadow), ..row.care.clone() };
+            let care = Care {
+                shadow: living(&row.care.shadow),
+                next_shadow: living(&row.care.next_shadow),
+                ..row.care.clone()
+            };
             (care != row.care).then(|| WorkerRow { care, ..row.clone() })
         });
         bereaved.collect::<Vec<_>>().into_iter().for_each(|row| self.update_worker(row));
@@ -104,8 +114,10 @@ impl Ledger {
         let shadow = dead.care.shadow.as_ref().and_then(|id| self.rows.workers.get(id));
         let able = self.rows.workers.values().filter(|row| row.care.port.is_some());
         let stand_in = able.min_by_key(|row| (row.draining, row.pool != dead.pool, self.is_absent(&row.id)));
-        let mut restorer = shadow.or(stand_in).filter(|_| cause != Cause::Left && dead.care.port.is_some())?.clone();
-        let casualty = Casualty { index: dead.index, incarnation: dead.incarnation, was_ward: shadow.is_some() };
+        let mut restorer =
+            shadow.or(stand_in).filter(|_| cause != Cause::Left && dead.care.port.is_some())?.clone();
+        let casualty =
+            Casualty { index: dead.index, incarnation: dead.incarnation, was_ward: shadow.is_some() };
         tracing::info!(worker = dead.id, restorer = restorer.id, has_copy = casualty.was_ward, "restoring");
         restorer.care.restoring.push(casualty);
         let id = restorer.id.clone();
@@ -128,12 +140,15 @@ impl Ledger {
         let Some(accused) = self.rows.workers.values().filter(is_accused).find(is_heard) else { return };
         let blame = |row: &&WorkerRow| {
             let by = self.complaints.last.get(&row.id).map_or(0, Vec::len);
-            let against = self.complaints.last.values().filter(|indexes| indexes.contains(&row.index)).count();
-            let leases = self.rows.leases.values().filter(|lease| lease.owner.as_ref() == Some(&row.id)).count();
+            let against =
+                self.complaints.last.values().filter(|indexes| indexes.contains(&row.index)).count();
+            let leases =
+                self.rows.leases.values().filter(|lease| lease.owner.as_ref() == Some(&row.id)).count();
             (by + against, std::cmp::Reverse(leases), row.index)
         };
         let ends = [accused, &self.rows.workers[id]];
-        let culprit = Member::new(Role::Worker, &ends.into_iter().max_by_key(blame).expect("there are two").id);
+        let culprit =
+            Member::new(Role::Worker, &ends.into_iter().max_by_key(blame).expect("there are two").id);
         self.complaints.quiet_until = Some(now.mono + SEVERANCE_PAUSE);
         self.remove(now, &culprit, Cause::Severed);
     }

@@ -104,7 +104,9 @@ impl Ledger {
                 entities: report.entities,
                 players: report.players,
                 handovers: report.handovers,
+                clock_skew_ms: (self.clocks.skew(&row.id) * 1000.0).round() as i64,
                 incompatible: row.incompatible.clone(),
+                shadow: row.care.shadow.clone(),
             }
         });
         let gateways = self.rows.gateways.values().map(|row| {

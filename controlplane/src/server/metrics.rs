@@ -24,7 +24,9 @@ pub struct Metrics {
     pending_commands: IntGauge,
     wanted_workers: IntGauge,
     quarantined: IntGauge,
+    unshadowed: IntGauge,
     rollbacks: IntCounter,
+    clock_skew: prometheus::Gauge,
 }
 
 impl Metrics {
@@ -67,6 +69,10 @@ impl Metrics {
             verdicts: add(registry, IntCounterVec::new(verdicts, &["role", "cause"]))?,
             workers: add(registry, IntGaugeVec::new(opts("workers", "Registered workers"), &["state"]))?,
             leases: add(registry, IntGaugeVec::new(opts("leases", "Container leases"), &["state"]))?,
+            unshadowed: add(
+                registry,
+                IntGauge::with_opts(opts("unshadowed_workers", "Active workers that have no shadow")),
+            )?,
             gateways: add(registry, IntGauge::with_opts(opts("gateways", "Registered gateways")))?,
             pending_commands: add(
                 registry,
@@ -82,6 +88,13 @@ impl Metrics {
                 IntGauge::with_opts(opts(
                     "quarantined_containers",
                     "Containers withheld for killing their owners",
+                )),
+            )?,
+            clock_skew: add(
+                registry,
+                prometheus::Gauge::with_opts(opts(
+                    "clock_skew_seconds",
+                    "How far the worst worker's clock is out",
                 )),
             )?,
             rollbacks: add(
@@ -123,6 +136,11 @@ impl Metrics {
         let (waiting, restored) = ledger.take_restores();
         self.strays.set(waiting as i64);
         self.restored.inc_by(restored);
+        let skews_ms = status.workers.iter().map(|worker| worker.clock_skew_ms.unsigned_abs());
+        self.clock_skew.set(skews_ms.max().unwrap_or(0) as f64 / 1000.0);
+        let unshadowed =
+            status.workers.iter().filter(|it| it.state == WorkerState::Active && it.shadow.is_none());
+        self.unshadowed.set(unshadowed.count() as i64);
         self.leader.set(1);
     }
 
@@ -130,6 +148,7 @@ impl Metrics {
     pub fn step_down(&self) {
         self.workers.reset();
         self.leases.reset();
+        self.clock_skew.set(0.0);
         [
             &self.leader,
             &self.strays,
@@ -138,6 +157,7 @@ impl Metrics {
             &self.players,
             &self.wanted_workers,
             &self.quarantined,
+            &self.unshadowed,
         ]
         .into_iter()
         .for_each(|gauge| gauge.set(0));

@@ -42,6 +42,10 @@ fn first_batch() -> Batch {
         at_capacity: false,
         wide_entities: true,
         incompatible: None,
+        shadow_port: Some(7101),
+        shadow: Some("w2".into()),
+        next_shadow: None,
+        restoring: Some(r#"[{"incarnation":5,"index":3,"wasWard":true}]"#.into()),
     };
     let lease = LeaseRecord {
         container_id: "hangar".into(),

@@ -58,7 +58,8 @@ impl Gateway {
                     // If the link comes back, the worker describes again what it still has.
                     for slot in self.replicas_of(worker) {
                         let transit = self.replicas[slot].transit.unwrap_or(Transit::new(worker, now));
-                        self.replicas[slot].transit = Some(Transit { link_lost: true, since: now.mono, ..transit });
+                        self.replicas[slot].transit =
+                            Some(Transit { link_lost: true, since: now.mono, ..transit });
                         self.replicas.unsettled.insert(slot);
                         self.release_held(now, slot, false);
                     }
@@ -289,9 +290,7 @@ impl Gateway {
     fn on_redirect(&mut self, now: Now, slot: ReplicaSlot, worker: u16, redirect: &EntityRedirect) {
         let (replica, to) = (&mut self.replicas[slot], redirect.new_worker_index);
         match &mut replica.transit {
-            None if worker == replica.worker => {
-                replica.transit = Some(Transit::new(to, now))
-            }
+            None if worker == replica.worker => replica.transit = Some(Transit::new(to, now)),
             // The answer to asking for it by name: it has moved on again.
             Some(transit) if worker == transit.to => transit.to = to,
             _ => return self.metrics.stale.inc(),
@@ -334,7 +333,9 @@ impl Gateway {
             match (self.replicas[slot].held_since, self.replicas[slot].transit) {
                 (Some(since), _) if now.mono >= since + MAX_HOLD => self.release_held(now, slot, true),
                 (Some(_), _) => {}
-                (None, Some(transit)) if transit.casualty.is_some() => self.await_restoration(now, slot, transit),
+                (None, Some(transit)) if transit.casualty.is_some() => {
+                    self.await_restoration(now, slot, transit)
+                }
                 (None, Some(transit))
                     if now.mono >= transit.since + GIVE_UP_AFTER
                         || self.topology.worker(transit.to).is_none() =>

@@ -13,6 +13,7 @@ mod interest;
 mod ledger;
 mod metrics;
 mod placement;
+mod recovery;
 mod relay;
 mod replica;
 mod rows;

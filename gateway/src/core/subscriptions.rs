@@ -217,10 +217,9 @@ impl Gateway {
             needed.extend(replica.input_copies.iter().copied().chain([replica.route]));
         }
         for replica in self.replicas.unsettled.iter().map(|slot| &self.replicas[*slot]) {
-            if let Some(transit) = replica
-                .transit
-                .filter(|transit| transit.casualty.is_some() || !transit.link_lost && now.mono >= transit.since + FOLLOW_AFTER)
-            {
+            if let Some(transit) = replica.transit.filter(|transit| {
+                transit.casualty.is_some() || !transit.link_lost && now.mono >= transit.since + FOLLOW_AFTER
+            }) {
                 needed.insert(transit.to);
                 named.insert(replica.net_id);
             }

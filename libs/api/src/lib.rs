@@ -11,6 +11,7 @@ mod directory;
 mod link;
 mod messages;
 mod mirror;
+pub mod recovery;
 mod rows;
 mod saves;
 mod status;

@@ -10,6 +10,7 @@ use std::time::Duration;
 use nebula_world::WorldSpec;
 use serde::{Deserialize, Serialize};
 
+use crate::recovery::{CareReport, Inquest};
 use crate::{Archived, Change, Listing, Location, PoolReport, SaveBatch, Snapshot};
 
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
@@ -84,6 +85,12 @@ pub enum ToLedger {
     /// From a worker. Answered with a receipt.
     Save(Box<SaveBatch>),
 
+    /// From a worker, for these others.
+    Inquest {
+        to: Vec<String>,
+        inquest: Inquest,
+    },
+
     /// A gateway wants the one connection of `identity`. Answered with `Granted` or `Refused`.
     Claim {
         claim: u64,
@@ -131,6 +138,11 @@ pub enum FromLedger {
     Found {
         key: String,
         found: Option<Location>,
+    },
+
+    Inquest {
+        from: String,
+        inquest: Inquest,
     },
 
     Granted {
@@ -225,6 +237,8 @@ pub struct Pawn {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct WorkerHeartbeat {
+    /// The present tick, by its own clock.
+    pub clock: Option<u64>,
     pub ready: bool,
     /// It was told to stop, and asks for its leases to be moved.
     pub draining: bool,
@@ -244,6 +258,7 @@ pub struct WorkerHeartbeat {
     pub pawns_gained: Vec<Pawn>,
     /// Client ids whose pawn it despawned since the last heartbeat. A pawn that was handed over is not listed.
     pub pawns_ended: Vec<u64>,
+    pub care: CareReport,
     /// For each cohesion group whose members are in several containers, their ids.
     pub cohesion: Vec<Vec<String>>,
     pub holds: Vec<HoldLoad>,

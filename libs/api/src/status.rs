@@ -32,6 +32,10 @@ pub struct WorkerStatus {
     pub entities: u32,
     pub players: u32,
     pub handovers: u64,
+    /// The worker that has a whole copy of its entities.
+    pub shadow: Option<String>,
+    /// How far its clock is ahead of the mesh's, to the nearest tick. Beyond 250 ms either way it is not ready.
+    pub clock_skew_ms: i64,
     /// Why its build of the game gets no leases.
     pub incompatible: Option<String>,
 }

@@ -204,7 +204,11 @@ impl Links {
             };
             silence >= UNREACHABLE_AFTER && slot.needed_at.is_some_and(|at| now.mono < at + STILL_NEEDED)
         };
-        (0..=u16::MAX).zip(&self.workers).filter(|(_, slot)| is_unreachable(slot)).map(|(index, _)| index).collect()
+        (0..=u16::MAX)
+            .zip(&self.workers)
+            .filter(|(_, slot)| is_unreachable(slot))
+            .map(|(index, _)| index)
+            .collect()
     }
 
     /// The reliable bytes that a message to the peer would wait behind.

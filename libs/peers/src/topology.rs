@@ -82,7 +82,10 @@ impl Topology {
 
     /// The worker that is bringing back the entities of the dead one that had this index.
     pub fn restorer_of(&self, dead: u16) -> Option<&WorkerRow> {
-        self.mirror.workers.values().find(|row| row.care.restoring.iter().any(|casualty| casualty.index == dead))
+        self.mirror
+            .workers
+            .values()
+            .find(|row| row.care.restoring.iter().any(|casualty| casualty.index == dead))
     }
 
     pub fn index_of(&self, worker: &str) -> Option<u16> {

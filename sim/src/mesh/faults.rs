@@ -115,9 +115,21 @@ impl Sim {
         self.control.start_operator(seed);
     }
 
-    /// How many workers were declared dead with no living shadow. Only their entities may vanish.
+    /// How often a worker was lost along with the other copy of its entities. Only then may any vanish.
     pub fn double_faults(&self) -> u32 {
         self.checker.double_faults
+    }
+
+    pub(super) fn account_for_verdicts(&mut self) {
+        for number in 0..self.nodes.len() {
+            let Some(fall) = self.nodes[number].fall.take() else { continue };
+            // What a worker takes in while it is cut off from its shadow has only its sender's copy.
+            let follows_another = self.checker.note_verdict(self.checked);
+            let is_cut = |shadow: &String| self.network.is_cut(self.nodes[number].host, self.host_of(shadow));
+            if fall.shadow.is_none_or(|shadow| follows_another && is_cut(&shadow)) {
+                self.checker.write_off(&self.nodes, self.checked);
+            }
+        }
     }
 
     /// A worker's trouble may cost its entities some ticks. A gateway's may not.

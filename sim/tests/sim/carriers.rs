@@ -10,14 +10,17 @@ use crate::support::*;
 use crate::yard::*;
 
 fn wide(rooms: usize, size: f64) -> Yard {
-    let mut yard = Yard::new(Setup { world: Setup::row(rooms, size), workers: rooms as u32, ..Setup::default() });
+    let mut yard =
+        Yard::new(Setup { world: Setup::row(rooms, size), workers: rooms as u32, ..Setup::default() });
     yard.network.between_workers = Conditions::ms(20, 0);
     yard
 }
 
 fn load(yard: &mut Yard, carrier: EntityId, count: usize) -> Vec<EntityId> {
     yard.direct(carrier, move |scene| {
-        let seat = |n: usize| DVec3::new((n % 16) as f64 / 16.0, (n / 256) as f64 / 8.0, (n / 16 % 16) as f64 / 16.0);
+        let seat = |n: usize| {
+            DVec3::new((n % 16) as f64 / 16.0, (n / 256) as f64 / 8.0, (n / 16 % 16) as f64 / 16.0)
+        };
         (0..count).map(|n| scene.spawn(Spawn::new(Thing::default(), seat(n)).aboard(carrier))).collect()
     })
 }
@@ -40,7 +43,8 @@ fn is_on(sim: &Sim, ids: &[EntityId], worker: &str) -> bool {
 fn a_ship_in_a_ship_crosses_with_its_riders_where_they_stood() {
     let mut yard = wide(2, 4000.0);
     yard.network.between_workers = Conditions::ms(20, 3).lossy(0.05);
-    let ship = yard.add(Spawn::new(Ship { spin: 0.5, ..Ship::default() }, at(-1900.0, 0.0)).moving(Vec3::X * 500.0));
+    let ship =
+        yard.add(Spawn::new(Ship { spin: 0.5, ..Ship::default() }, at(-1900.0, 0.0)).moving(Vec3::X * 500.0));
     let boat = yard.direct(ship, move |scene| scene.spawn(Spawn::new(Boat, at(5.0, 5.0)).aboard(ship)));
     let riders = [load(&mut yard, ship, 3), load(&mut yard, boat, 3)].concat();
     let (before, far_side) = (local_positions(&mut yard, &riders), yard.owner_of("c1"));
@@ -157,7 +161,10 @@ fn the_riders_of_a_despawned_ship_fly_on_even_from_a_leased_interior() {
         yard.until("the wreck", |sim| sim.entity(ship).is_none());
         yard.run_ms(1500);
         let (worker, rider) = (yard.worker_of(rider), yard.get(rider));
-        assert_eq!((rider.carrier(), rider.velocity(), worker), (None, Vec3::X * 10.0, Some(&*yard.owner_of("c0"))));
+        assert_eq!(
+            (rider.carrier(), rider.velocity(), worker),
+            (None, Vec3::X * 10.0, Some(&*yard.owner_of("c0")))
+        );
         assert!((rider.position().x + 255.0).abs() < 1.0, "{}", rider.position());
     }
 }

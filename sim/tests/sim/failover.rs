@@ -12,7 +12,8 @@ use crate::support::*;
 use crate::yard::*;
 
 fn ids(sim: &Sim) -> BTreeSet<EntityId> {
-    let owned: Vec<EntityId> = sim.workers().flat_map(|worker| worker.owned()).map(|(it, ..)| it.id()).collect();
+    let owned: Vec<EntityId> =
+        sim.workers().flat_map(|worker| worker.owned()).map(|(it, ..)| it.id()).collect();
     let ids = BTreeSet::from_iter(owned.iter().copied());
     assert_eq!(ids.len(), owned.len(), "an entity has two owners");
     ids
@@ -82,7 +83,9 @@ fn a_frozen_worker_is_replaced_in_two_seconds_and_changes_nothing_when_it_wakes(
 
 #[test]
 fn a_ship_keeps_its_forty_riders_whichever_worker_dies_at_whichever_step_of_the_crossing() {
-    for (victim, delay_ms) in ["c0", "c1"].into_iter().flat_map(|it| [0, 30, 45, 55, 75, 100, 150, 260].map(|ms| (it, ms))) {
+    for (victim, delay_ms) in
+        ["c0", "c1"].into_iter().flat_map(|it| [0, 30, 45, 55, 75, 100, 150, 260].map(|ms| (it, ms)))
+    {
         let mut yard = Yard::new(Setup { world: Setup::row(2, 100.0), warm: 1, ..Setup::default() });
         yard.network.between_workers = Conditions::ms(10, 5).lossy(0.05);
         protected(&mut yard);
@@ -98,7 +101,10 @@ fn a_ship_keeps_its_forty_riders_whichever_worker_dies_at_whichever_step_of_the_
         yard.run_ms(1000);
         assert_eq!(ids(&yard), before, "{delay_ms} ms");
         for (rider, n) in riders.iter().zip(0..) {
-            assert_eq!((yard.get(*rider).carrier(), yard.worker_of(*rider)), (Some(ship), yard.worker_of(ship)));
+            assert_eq!(
+                (yard.get(*rider).carrier(), yard.worker_of(*rider)),
+                (Some(ship), yard.worker_of(ship))
+            );
             assert_eq!(yard.get(*rider).local_position(), seat(n));
         }
         yard.assert_rules_held();
@@ -108,9 +114,11 @@ fn a_ship_keeps_its_forty_riders_whichever_worker_dies_at_whichever_step_of_the_
 #[test]
 fn the_riders_of_a_leased_interior_find_their_ship_again() {
     for dies in ["c0", "c2"] {
-        let mut yard = Yard::new(Setup { world: Setup::row(3, 400.0), workers: 3, warm: 1, ..Setup::default() });
+        let mut yard =
+            Yard::new(Setup { world: Setup::row(3, 400.0), workers: 3, warm: 1, ..Setup::default() });
         let ship = yard.add(Spawn::new(Ship::default(), at(-500.0, 0.0)).moving(Vec3::X * 20.0));
-        let rider = yard.direct(ship, move |scene| scene.spawn(Spawn::new(Thing::default(), DVec3::ONE).aboard(ship)));
+        let rider = yard
+            .direct(ship, move |scene| scene.spawn(Spawn::new(Thing::default(), DVec3::ONE).aboard(ship)));
         yard.run_ms(600);
         let (third, victim) = (yard.owner_of("c2"), yard.owner_of(dies));
         yard.lease(&format!("ship#{}", ship.0), &third);
@@ -124,7 +132,9 @@ fn the_riders_of_a_leased_interior_find_their_ship_again() {
 
 #[test]
 fn either_side_of_a_move_can_die_at_any_stage() {
-    for (kills_target, delay_ms) in [false, true].into_iter().flat_map(|it| (0..8).map(move |step| (it, step * 35))) {
+    for (kills_target, delay_ms) in
+        [false, true].into_iter().flat_map(|it| (0..8).map(move |step| (it, step * 35)))
+    {
         let mut sim = playing(Setup { warm: 2, ..Setup::default() });
         sim.network.between_workers = Conditions::ms(10, 0);
         sim.until("a still moment", |sim| ids(sim).len() == 24);
@@ -139,7 +149,10 @@ fn either_side_of_a_move_can_die_at_any_stage() {
 #[test]
 fn two_neighbours_that_die_together_lose_and_double_nothing() {
     for seed in seeds(6) {
-        let mut sim = Sim::new(Setup { seed, world: Setup::row(3, 10.0), workers: 3, warm: 2, ..Setup::default() }.with_walkers(40));
+        let mut sim = Sim::new(
+            Setup { seed, world: Setup::row(3, 10.0), workers: 3, warm: 2, ..Setup::default() }
+                .with_walkers(40),
+        );
         protected(&mut sim);
         sim.until("a still moment", |sim| ids(sim).len() == 120);
         let before = ids(&sim);
@@ -170,7 +183,8 @@ fn of_two_workers_that_cannot_reach_each_other_one_is_replaced() {
         let (before, ends) = (ids(&sim), ["c0", "c1"].map(|container| sim.owner_of(container)));
         let [a, b] = ends.clone().map(|id| sim.host_of(&id));
         sim.network.cut.extend([(a, b), (b, a)].into_iter().take(if is_one_way { 1 } else { 2 }));
-        let took = sim.until("a verdict", |sim| ["c0", "c1"].map(|container| sim.owner_of(container)) != ends);
+        let took =
+            sim.until("a verdict", |sim| ["c0", "c1"].map(|container| sim.owner_of(container)) != ends);
         assert!((1500..3000).contains(&took.as_millis()), "{took:?}");
         sim.network.cut.clear();
         assert_only_a_rubber_band(&mut sim, &before, 3000);

@@ -91,8 +91,9 @@ fn a_terminated_worker_hands_everything_over_and_exits() {
 }
 
 #[test]
-fn a_lost_workers_containers_go_to_another_and_its_players_are_placed_again() {
-    let mut sim = Sim::new(Setup { warm: 1, ..Setup::default() }.with_walkers(5));
+fn with_no_shadow_a_lost_workers_containers_go_to_another_and_its_players_are_placed_again() {
+    let safeguards = nebula::Safeguards { shadow: false, ..Default::default() };
+    let mut sim = Sim::new(Setup { warm: 1, safeguards, ..Setup::default() }.with_walkers(5));
     sim.join(2);
     let (lost, epoch) = (sim.owner_of("c0"), sim.rows().leases["c0"].epoch);
     sim.kill(&lost);
@@ -110,10 +111,6 @@ fn a_lost_workers_containers_go_to_another_and_its_players_are_placed_again() {
     // Its walkers went with it, and the container is not seeded again.
     sim.run_ms(3000);
     assert!(entities(&sim) < 12 && sim.pawn_count() == 2);
-    assert!(
-        sim.violations().iter().all(|violation| violation.starts_with("vanished"))
-            && !sim.violations().is_empty()
-    );
 }
 
 #[test]

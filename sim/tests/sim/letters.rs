@@ -75,11 +75,10 @@ fn a_call_to_nobody_or_with_no_handler_or_no_answer_says_so() {
     yard.run_ms(500);
     assert_eq!(yard.script.outcomes.take(), [(2, Outcome::UnknownEntity)]);
 
-    
     yard.stop_control_plane();
     yard.network.between_workers = Conditions::ms(3000, 0);
     assert_eq!(ask(&mut yard, caller, "vault"), Outcome::TimedOut);
-    
+
     yard.network.between_workers = Conditions::default();
     yard.run_ms(4000);
     assert_eq!((yard.script.outcomes.take(), yard.diary(target).notes.len()), (vec![], 1));
@@ -89,14 +88,18 @@ fn a_call_to_nobody_or_with_no_handler_or_no_answer_says_so() {
 fn a_worker_rejects_repeats_wrong_epochs_and_too_many_hops() {
     let mut yard = Yard::new(Setup::default());
     let target = shuttle(&mut yard, 0.0, 3.0);
-    let epoch_of = |sim: &Sim| sim.workers().flat_map(|it| it.owned()).next().map_or(0, |(_, epoch, _)| epoch);
+    let epoch_of =
+        |sim: &Sim| sim.workers().flat_map(|it| it.owned()).next().map_or(0, |(_, epoch, _)| epoch);
     yard.until("five handovers", |sim| epoch_of(sim) == 6);
     yard.act(target, |_, cx| cx.set_velocity(Vec3::ZERO));
     yard.start_puppet(Role::WORKER, "caller");
     yard.run_ms(300);
     let index_of = |sim: &Sim, is_owner: bool| {
         let worker = ["c0", "c1"].map(|it| sim.owner_of(it)).into_iter();
-        worker.filter(|id| (sim.worker_of(target) == Some(id)) == is_owner).map(|id| sim.rows().workers[&id].index).sum()
+        worker
+            .filter(|id| (sim.worker_of(target) == Some(id)) == is_owner)
+            .map(|id| sim.rows().workers[&id].index)
+            .sum()
     };
     let (owner, neighbour) = (index_of(&yard, true), index_of(&yard, false));
     // No sender, a plain message, and its argument.
@@ -104,11 +107,23 @@ fn a_worker_rejects_repeats_wrong_epochs_and_too_many_hops() {
     let mut decide = |number: u64, worker, net_id, epoch, hops| {
         let call_id = u64::from(yard.puppet("caller").index()) << 48 | number;
         let (flags, method_hash) = (CallFlags::WANTS_REPLY, method_hash("Note"));
-        let call = AuthorityCall { call_id, hops, flags, net_id, epoch, behavior_index: 0, method_hash, args: &args };
+        let call = AuthorityCall {
+            call_id,
+            hops,
+            flags,
+            net_id,
+            epoch,
+            behavior_index: 0,
+            method_hash,
+            args: &args,
+        };
         yard.puppet_mut("caller").log.clear();
         for worker_to_link in [owner, neighbour] {
             let ping = Message::Ping(Default::default());
-            while !{ let now = yard.now; yard.puppet_mut("caller").send_to_worker(now, worker_to_link, &ping) } {
+            while !{
+                let now = yard.now;
+                yard.puppet_mut("caller").send_to_worker(now, worker_to_link, &ping)
+            } {
                 yard.step();
             }
         }
@@ -117,10 +132,15 @@ fn a_worker_rejects_repeats_wrong_epochs_and_too_many_hops() {
         yard.run_ms(20);
         let reply = only!(yard.puppet("caller"), WorkerMessage).find_map(|message| {
             let MeshMessage::Numbered(numbered) = MeshMessage::parse(&message).ok()?? else { return None };
-            let Message::AuthorityRpcReply(reply) = Message::decode(numbered.message.0).ok()? else { return None };
+            let Message::AuthorityRpcReply(reply) = Message::decode(numbered.message.0).ok()? else {
+                return None;
+            };
             Some(reply)
         });
-        reply.filter(|reply| reply.call_id == call_id).map(|reply| (reply.outcome, reply.epoch, reply.hops)).unwrap()
+        reply
+            .filter(|reply| reply.call_id == call_id)
+            .map(|reply| (reply.outcome, reply.epoch, reply.hops))
+            .unwrap()
     };
     assert_eq!(decide(1, owner, target.0, 3, 0), (CallOutcome::ACCEPTED, 6, 0));
     assert_eq!(decide(1, owner, target.0, 6, 0), (CallOutcome::DUPLICATE, 6, 0));

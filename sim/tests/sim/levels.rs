@@ -25,7 +25,14 @@ fn replace_workers(sim: &mut Sim) {
 
 fn door(scene_id: u32) -> EntitySpec {
     let (name, properties) = (format!("door-{scene_id}"), [("alarms".into(), "3".into())].into());
-    EntitySpec { scene_id, name, prefab: "Thing".into(), position: [1.0, 0.0, 2.0], properties, ..EntitySpec::default() }
+    EntitySpec {
+        scene_id,
+        name,
+        prefab: "Thing".into(),
+        position: [1.0, 0.0, 2.0],
+        properties,
+        ..EntitySpec::default()
+    }
 }
 
 #[test]
@@ -33,7 +40,10 @@ fn a_placed_entity_exists_once_across_moves_restarts_and_edits() {
     let mut world = Setup::row(2, 40.0);
     world.containers[0].entities.push(door(7));
     let mut yard = Yard::with(Setup { world, ..Setup::default() }, |game| {
-        game.on_place(|placed| Thing { alarms: placed.properties["alarms"].parse().unwrap(), ..Thing::default() })
+        game.on_place(|placed| Thing {
+            alarms: placed.properties["alarms"].parse().unwrap(),
+            ..Thing::default()
+        })
     });
     yard.join(1);
     let scene_ids = |yard: &mut Yard| {
@@ -48,7 +58,8 @@ fn a_placed_entity_exists_once_across_moves_restarts_and_edits() {
     yard.lease("c0", &other);
     replace_workers(&mut yard);
     assert_eq!(scene_ids(&mut yard), [7]);
-    let placed = yard.workers().flat_map(|it| it.owned()).find(|(it, ..)| it.name() == Some("door-7")).unwrap().0;
+    let placed =
+        yard.workers().flat_map(|it| it.owned()).find(|(it, ..)| it.name() == Some("door-7")).unwrap().0;
     assert_eq!((placed.position(), placed.state::<Thing>().unwrap().alarms), (at(-19.0, 2.0), 3));
 
     yard.desired().world.as_mut().unwrap().containers[0].entities = vec![door(8)];
@@ -74,7 +85,10 @@ fn a_lease_is_not_active_until_its_content_has_loaded() {
     is_broken.store(true, Ordering::Relaxed);
     yard.ledger().move_container("c0", &spare).unwrap();
     yard.run_ms(2000);
-    assert_eq!((yard.rows().leases["c0"].state, yard.worker_of(thing)), (LeaseState::Assigning, Some(&*owner)));
+    assert_eq!(
+        (yard.rows().leases["c0"].state, yard.worker_of(thing)),
+        (LeaseState::Assigning, Some(&*owner))
+    );
     assert_eq!(yard.metric("nebula_worker_content_failures_total"), 1);
 
     is_broken.store(false, Ordering::Relaxed);
@@ -132,7 +146,9 @@ fn a_rollback_finds_the_fields_maps_and_prefabs_that_the_patch_did_not_have() {
 fn the_schema_tells_a_client_how_each_field_and_call_is_laid_out() {
     let game: Game = game(0).prefab::<Chest>().announces::<Note>();
     let schema: serde_json::Value = serde_json::from_str(&game.schema().to_string()).unwrap();
-    let named = |list: &str, key: &str, name: &str| schema[list].as_array().unwrap().iter().find(|it| it[key] == name).unwrap();
+    let named = |list: &str, key: &str, name: &str| {
+        schema[list].as_array().unwrap().iter().find(|it| it[key] == name).unwrap()
+    };
     assert_eq!(
         named("prefabs", "name", "Chest")["fields"],
         serde_json::json!([

@@ -131,6 +131,7 @@ calls! {
     Smash { pub name: String }
     Sail { pub speed: f64 }
     Bottle { pub keg: EntityId, pub spills: bool }
+    Hoard { pub keg: EntityId }
 }
 
 fn sell(seller: &mut Stall, buyer: &mut Stall) -> Option<()> {
@@ -192,6 +193,15 @@ pub fn game(books: Rc<Books>) -> Game {
         .on_message(|barge: &mut Barge, _, Sail { speed }| barge.speed = speed)
         .on_call(|_: &mut Trader, cx, bottle: Bottle| cx.commit(&[bottle.keg], &bottle))
         .on_commit(bottle)
+        .on_call(|_: &mut Trader, cx, hoard: Hoard| cx.commit(&[hoard.keg], &hoard))
+        .on_commit(|trader: &mut Trader, _, Hoard { keg }, party| {
+            party.despawn(keg);
+            trader.bag.get_mut().map(|bag| bag.resize(1 << 18, 0)).is_some()
+        })
+        .on_reply(|trader: &mut Trader, _, _: Hoard, outcome| trader.outcomes.push(outcome as u8))
+        .on_command(|trader: &mut Trader, _, Pocket { item }| {
+            trader.bag.get_mut().map(|bag| bag.push(item)).ok_or_else(|| "the bag is not at hand".into())
+        })
         .on_reply(|trader: &mut Trader, _, _: Bottle, outcome| trader.outcomes.push(outcome as u8))
 }
 

@@ -11,7 +11,11 @@ use crate::yard::*;
 /// Three rooms of 100 m on a worker each, with a wall across the middle one beyond z = 20.
 fn range() -> Yard {
     let mut world = Setup::row(3, 100.0);
-    world.geometry.push(SolidSpec { center: [0.0, 0.0, 35.0], size: Some([1.0, 20.0, 30.0]), ..SolidSpec::default() });
+    world.geometry.push(SolidSpec {
+        center: [0.0, 0.0, 35.0],
+        size: Some([1.0, 20.0, 30.0]),
+        ..SolidSpec::default()
+    });
     let mut yard = Yard::new(Setup { world, workers: 3, ..Setup::default() });
     yard.network.between_workers = Conditions::ms(20, 0);
     yard
@@ -37,7 +41,8 @@ fn a_shot_hits_where_the_victim_was_seen_two_workers_away_though_it_has_been_han
     for (rewinds, x) in [(true, 48.0), (false, 48.0), (true, 120.0)] {
         let runner = yard.thing(at(x - 10.0, -30.0), Vec3::new(10.0, 0.0, 10.0));
         yard.until("the runner", |sim| sim.entity(runner).unwrap().position().x >= x);
-        let (seen_at, seen, worker) = (yard.tick(), yard.get(runner).position(), yard.worker_of(runner).map(String::from));
+        let (seen_at, seen, worker) =
+            (yard.tick(), yard.get(runner).position(), yard.worker_of(runner).map(String::from));
         yard.run_ms(400);
         assert_eq!(yard.worker_of(runner) == worker.as_deref(), x > 50.0);
         let view = if rewinds { seen_at } else { yard.tick() };
@@ -82,12 +87,16 @@ fn a_blast_on_a_seam_reaches_each_thing_in_its_radius_once() {
 fn passengers_at_a_thousand_metres_a_second_hit_each_other_where_they_stood() {
     let mut yard = Yard::new(Setup { world: Setup::row(2, 4000.0), ..Setup::default() });
     let (shooter, victim) = yard.direct(EntityId::default(), |scene| {
-        let ship = scene.spawn(Spawn::new(Ship { spin: 1.0, ..Ship::default() }, at(-1000.0, 0.0)).moving(Vec3::X * 1000.0));
+        let ship = scene.spawn(
+            Spawn::new(Ship { spin: 1.0, ..Ship::default() }, at(-1000.0, 0.0)).moving(Vec3::X * 1000.0),
+        );
         [-8.0, 8.0].map(|x| scene.spawn(Spawn::new(Thing::default(), at(x, 0.0)).aboard(ship))).into()
     });
     yard.run_ms(1200);
     let before_the_seam = Tick(yard.tick().0 - 20);
-    yard.act(shooter, move |_, cx| _ = cx.shoot(at(-8.0, 0.0), DVec3::X, 50.0, before_the_seam.wire(), &Bullet(0)));
+    yard.act(shooter, move |_, cx| {
+        _ = cx.shoot(at(-8.0, 0.0), DVec3::X, 50.0, before_the_seam.wire(), &Bullet(0))
+    });
     yard.run_ms(50);
     let [(hit_one, hit)] = yard.script.hits.take()[..] else { panic!("there was not one hit") };
     assert_eq!((hit_one, hit.by), (victim, shooter));

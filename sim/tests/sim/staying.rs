@@ -17,7 +17,9 @@ fn epoch_of(sim: &Sim, id: EntityId) -> Option<u32> {
 
 #[test]
 fn an_entity_that_jitters_on_a_seam_changes_worker_at_most_once_a_second() {
-    for (one_way_ms, amplitude, period) in [(0, 0.3, 2), (0, 0.5, 2), (20, 1.0, 7), (40, 3.5, 30), (0, 2.0, 61)] {
+    for (one_way_ms, amplitude, period) in
+        [(0, 0.3, 2), (0, 0.5, 2), (20, 1.0, 7), (40, 3.5, 30), (0, 2.0, 61)]
+    {
         let mut yard = Yard::new(Setup { world: WorldSpec::grid(2, 40.0), workers: 4, ..Setup::default() });
         let thing = yard.thing(at(-1.0, -1.0), Vec3::ZERO);
         yard.network.between_workers = Conditions::ms(one_way_ms, 0);
@@ -69,7 +71,9 @@ fn a_fast_entity_does_not_dwell_in_a_seam_volume_and_a_jolted_one_waits() {
 
 #[test]
 fn each_rung_of_the_ladder_is_counted_and_none_loses_the_entity() {
-    let rungs = |yard: &Yard| ["prewarmed", "late", "cold"].map(|it| yard.labelled("nebula_handover_arrivals_total", it));
+    let rungs = |yard: &Yard| {
+        ["prewarmed", "late", "cold"].map(|it| yard.labelled("nebula_handover_arrivals_total", it))
+    };
     for (prewarm, steps, rung) in [(true, 30, 0), (true, 5, 1), (true, 0, 2), (false, 30, 2)] {
         let safeguards = Safeguards { prewarm, ..Safeguards::default() };
         let mut yard = Yard::new(Setup { safeguards, ..Setup::default() });
@@ -80,7 +84,11 @@ fn each_rung_of_the_ladder_is_counted_and_none_loses_the_entity() {
         (0..steps).for_each(|_| yard.queue(thing, |_, cx| cx.set_position(at(-1.0, 0.0))));
         yard.act(thing, |_, cx| cx.set_position(at(1.0, 0.0)));
         yard.run_ms(100);
-        assert_eq!((rungs(&yard), yard.worker_of(thing)), (expected, Some(&*yard.owner_of("c1"))), "{steps} steps");
+        assert_eq!(
+            (rungs(&yard), yard.worker_of(thing)),
+            (expected, Some(&*yard.owner_of("c1"))),
+            "{steps} steps"
+        );
         yard.assert_rules_held();
     }
 }
@@ -91,14 +99,21 @@ fn a_long_entity_is_ghosted_by_its_extent() {
     let ship = yard.add(Spawn::new(Ship { is_locked: true, ..Ship::default() }, at(-14.0, 0.0)));
     yard.thing(at(-14.0, 30.0), Vec3::ZERO);
     yard.run_ms(3500);
-    assert_eq!(Vec::from_iter(yard.workers().flat_map(|worker| worker.ghosts()).map(|ghost| ghost.id())), [ship]);
+    assert_eq!(
+        Vec::from_iter(yard.workers().flat_map(|worker| worker.ghosts()).map(|ghost| ghost.id())),
+        [ship]
+    );
 }
 
 #[test]
 fn a_cohesion_group_is_never_split_between_workers() {
     let mut yard = Yard::new(Setup::default());
     let train: Vec<EntityId> = yard.direct(EntityId::default(), |scene| {
-        let wagon = |n| Spawn::new(Thing::default(), at(-3.0 - f64::from(n) * 3.0, 0.0)).moving(Vec3::X * 10.0).in_group(7);
+        let wagon = |n| {
+            Spawn::new(Thing::default(), at(-3.0 - f64::from(n) * 3.0, 0.0))
+                .moving(Vec3::X * 10.0)
+                .in_group(7)
+        };
         (0..4).map(|n| scene.spawn(wagon(n))).collect()
     });
     yard.network.between_workers = Conditions::ms(20, 0);
@@ -138,7 +153,9 @@ fn a_sleeper_follows_its_lease_asleep_and_wakes_for_a_timer_or_a_call() {
     let replica = yard.players[0].client.view().replicas().find(|it| it.net_id == sleeper.0).unwrap();
     assert_eq!(replica.transform.velocity, Vec3::ZERO);
 
-    yard.until("the alarm", |sim| sim.entity(sleeper).and_then(|it| it.state::<Thing>()).is_some_and(|it| it.alarms == 1));
+    yard.until("the alarm", |sim| {
+        sim.entity(sleeper).and_then(|it| it.state::<Thing>()).is_some_and(|it| it.alarms == 1)
+    });
     assert_eq!(yard.tick() - fell_asleep, 180);
     yard.act(sleeper, |_, cx| cx.sleep());
     yard.run_ms(500);

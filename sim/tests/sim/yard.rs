@@ -7,7 +7,8 @@ use std::rc::Rc;
 
 use nebula::glam::{DVec3, Quat, Vec3};
 use nebula::{
-    Answers, Call, Context, EntityId, EntityRef, Game, Hit, Hold, Outcome, Prefab, Scene, Shape, Spawn, State, Timer, Value,
+    Answers, Call, Context, EntityId, EntityRef, Game, Hit, Hold, Outcome, Prefab, Scene, Shape, Spawn,
+    State, Timer, Value,
 };
 use nebula_sim::game::{Pawn, game};
 use nebula_sim::{Setup, Sim};
@@ -146,7 +147,9 @@ pub fn yard_game(script: Rc<Script>) -> Game {
         .on_message(|thing: &mut Thing, _, Note(note)| thing.notes.push(note))
         .on_message(|pawn: &mut Pawn, _, Note(note)| pawn.secret += note)
         .on_reply(|_: &mut Thing, cx, Note(note), outcome| of(cx).outcomes.borrow_mut().push((note, outcome)))
-        .on_reply(|_: &mut Thing, cx, Unheard(note), outcome| of(cx).outcomes.borrow_mut().push((note, outcome)))
+        .on_reply(|_: &mut Thing, cx, Unheard(note), outcome| {
+            of(cx).outcomes.borrow_mut().push((note, outcome))
+        })
         .on_hit(|_: &mut Thing, cx, Bullet(_), hit| of(cx).hits.borrow_mut().push((cx.me().id(), hit)))
         .on_notice(move |scene, Siren(_)| of(scene).notices.borrow_mut().push(things(scene)))
         .on_query(
@@ -154,7 +157,8 @@ pub fn yard_game(script: Rc<Script>) -> Game {
             |_: &mut Thing, cx, _, answers| of(cx).counts.borrow_mut().push(answers),
         )
         .after_tick(|scene| {
-            let is_here = |(host, _): &mut (EntityId, _)| host.0 == 0 || scene.residents().any(|it| it.id() == *host);
+            let is_here =
+                |(host, _): &mut (EntityId, _)| host.0 == 0 || scene.residents().any(|it| it.id() == *host);
             let due: Vec<_> = of(scene).directions.borrow_mut().extract_if(.., is_here).collect();
             due.into_iter().for_each(|(_, direction)| direction(scene));
         })
@@ -186,14 +190,24 @@ impl Yard {
     pub fn with(setup: Setup, extend: impl Fn(Game) -> Game + 'static) -> Self {
         let script = Rc::new(Script::default());
         let theirs = script.clone();
-        Self { sim: Sim::new(Setup { game: Rc::new(move || extend(yard_game(theirs.clone()))), ..setup }), script }
+        Self {
+            sim: Sim::new(Setup { game: Rc::new(move || extend(yard_game(theirs.clone()))), ..setup }),
+            script,
+        }
     }
 
     /// Runs code as a hook, on the worker that has `host` or, for the default id, on any.
-    pub fn direct<T: 'static>(&mut self, host: EntityId, run: impl FnOnce(&mut Scene<'_>) -> T + 'static) -> T {
+    pub fn direct<T: 'static>(
+        &mut self,
+        host: EntityId,
+        run: impl FnOnce(&mut Scene<'_>) -> T + 'static,
+    ) -> T {
         let result = Rc::new(RefCell::new(None));
         let slot = result.clone();
-        self.script.directions.borrow_mut().push((host, Box::new(move |scene| *slot.borrow_mut() = Some(run(scene)))));
+        self.script
+            .directions
+            .borrow_mut()
+            .push((host, Box::new(move |scene| *slot.borrow_mut() = Some(run(scene)))));
         self.sim.until("the hook to run", |_| result.borrow().is_some());
         result.take().unwrap()
     }
@@ -210,7 +224,11 @@ impl Yard {
     }
 
     /// The thing does it at the end of a tick to come, one act on each.
-    pub fn queue(&mut self, thing: EntityId, act: impl FnOnce(&mut Thing, &mut Context<'_, Thing>) + 'static) {
+    pub fn queue(
+        &mut self,
+        thing: EntityId,
+        act: impl FnOnce(&mut Thing, &mut Context<'_, Thing>) + 'static,
+    ) {
         self.script.acts.borrow_mut().entry(thing).or_default().push_back(Box::new(act));
     }
 

@@ -7,8 +7,8 @@ use nebula_wire::{ContainerRef, EncodeError, EntityDespawn, EntitySync, Message,
 use nebula_world::World;
 use smallvec::SmallVec;
 
-use super::snapshot::Detail;
 use super::Worker;
+use super::snapshot::Detail;
 use crate::stage::{Vantage, space_of};
 
 /// How near another worker's container an entity's shape comes before it is ghosted there, and how far it must
@@ -113,13 +113,23 @@ impl Worker {
             self.links.send_to_all(holders, Delivery::Reliable, &spawn);
         }
         let (body, band) = (&mut entity.body, &mut entity.band);
-        if tick < band.fields_due && band.peers().any(|peer| self.links.backlog(peer) > MAX_FIELD_BACKLOG_BYTES) {
+        if tick < band.fields_due
+            && band.peers().any(|peer| self.links.backlog(peer) > MAX_FIELD_BACKLOG_BYTES)
+        {
             return Ok(());
         }
         band.fields_due = tick + MAX_FIELD_AGE_TICKS;
         if let Some(chunks) = self.snapshots.changed_fields(body, &mut band.sent_fields)? {
             let (net_id, epoch, container) = (body.id, body.epoch, body.container);
-            let sync = EntitySync { net_id, epoch, tick: tick.wire(), container, reliable: true, chunks, audience_generation: 0 };
+            let sync = EntitySync {
+                net_id,
+                epoch,
+                tick: tick.wire(),
+                container,
+                reliable: true,
+                chunks,
+                audience_generation: 0,
+            };
             self.links.send_to_all(band.peers(), Delivery::Reliable, &Message::GhostSyncState(sync));
         }
         Ok(())
@@ -174,7 +184,10 @@ impl Worker {
             let is_up = self.links.want(now, worker, &self.topology);
             if let Some((_, until)) = entity.band.holders.iter_mut().find(|(holder, _)| *holder == worker) {
                 *until = tick + LINGER_TICKS;
-            } else if is_up && self.links.backlog(Peer::Worker(worker)) < MAX_SPAWN_BACKLOG_BYTES && self.budget.ghosts.spend() {
+            } else if is_up
+                && self.links.backlog(Peer::Worker(worker)) < MAX_SPAWN_BACKLOG_BYTES
+                && self.budget.ghosts.spend()
+            {
                 let spawn = self.snapshots.for_workers(entity, self.links.me.index, Detail::Whole)?;
                 self.links.send(Peer::Worker(worker), &Message::GhostSpawn(spawn));
                 // The others may be behind, so from now on a field is sent unless all of them have it.

@@ -39,7 +39,6 @@ impl Worker {
         for &carrier in &carriers {
             self.take_aboard(carrier, tick, world);
         }
-        
 
         let vantage = Vantage { entities: &self.entities, world, tick };
         for pawn in self.players.pawns.values().map(|id| &self.entities.owned[id]) {
@@ -70,7 +69,8 @@ impl Worker {
     fn let_off(&mut self, tick: Tick, world: &World) {
         for index in 0..self.entities.owned.len() {
             let entity = &self.entities.owned[index];
-            let (carrier, position) = (space_of(entity.body.container), entity.body.transform.position.as_dvec3());
+            let (carrier, position) =
+                (space_of(entity.body.container), entity.body.transform.position.as_dvec3());
             let Some(hold) = self.hold_of(carrier).filter(|_| entity.last_tick == tick) else { continue };
             if position.is_finite() && hold.depth_of(position) <= -HYSTERESIS_METRES {
                 match self.entities.ghosts.get(&carrier) {

@@ -115,7 +115,11 @@ impl Snapshots {
 
     /// The sync state that keeps a ghost current: the fields that differ from `sent`, which it updates, by name and
     /// in one chunk that no client may get.
-    pub fn changed_fields(&mut self, body: &mut Body, sent: &mut Vec<u8>) -> Result<Option<&[u8]>, EncodeError> {
+    pub fn changed_fields(
+        &mut self,
+        body: &mut Body,
+        sent: &mut Vec<u8>,
+    ) -> Result<Option<&[u8]>, EncodeError> {
         if self.all_fields(body)? == sent {
             return Ok(None);
         }

@@ -10,12 +10,13 @@ use nebula_wire::{Now, Tick};
 
 use super::Worker;
 
-const TIME_TO_OBJECT: Duration = Duration::from_secs(1);
+/// Longer than a worker that cannot hear the ledger has to live.
+const TIME_TO_OBJECT: Duration = Duration::from_millis(1500);
 
 impl Worker {
     pub(super) fn keep_time(&mut self, now: Now) {
         self.clock.slew(now);
-        if !self.clock.is_left_behind(now) {
+        if !(self.clock.is_left_behind(now) && self.is_registered) {
             return self.wall_jumped_at = None;
         }
         let has_waited = now.mono >= *self.wall_jumped_at.get_or_insert(now.mono) + TIME_TO_OBJECT;

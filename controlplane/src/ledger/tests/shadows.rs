@@ -24,7 +24,8 @@ fn pool(nodes: &[&str]) -> Mesh {
 /// A heartbeat from each worker, which has copied itself to its next shadow or has not yet.
 fn round(mesh: &mut Mesh, has_copied: bool) {
     for row in mesh.ledger.rows.workers.values().cloned().collect::<Vec<_>>() {
-        let copied_to = row.care.shadow.into_iter().chain(row.care.next_shadow.filter(|_| has_copied)).collect();
+        let copied_to =
+            row.care.shadow.into_iter().chain(row.care.next_shadow.filter(|_| has_copied)).collect();
         let care = CareReport { port: Some(7101), copied_to, ..CareReport::default() };
         mesh.send(&row.id, ToLedger::WorkerHeartbeat(WorkerHeartbeat { care, ..ready() }));
     }
@@ -60,7 +61,10 @@ fn a_verdict_gives_the_leases_to_the_shadow_and_keeps_the_index_until_all_is_res
     mesh.elect();
     mesh.resume("w3");
     let lease = &mesh.ledger.rows.leases["a"];
-    assert_eq!((lease.owner.as_deref(), lease.state, lease.epoch), (Some("w3"), LeaseState::Active, epoch + 1));
+    assert_eq!(
+        (lease.owner.as_deref(), lease.state, lease.epoch),
+        (Some("w3"), LeaseState::Active, epoch + 1)
+    );
     assert!(mesh.ledger.is_restoring() && mesh.ledger.rows.workers["w1"].index != index);
 
     let care = CareReport { restored: vec![index], ..CareReport::default() };

@@ -5,7 +5,8 @@ INSERT INTO settings VALUES
     ('next_id', '262145'),
     ('world', '{"containers":[{"id":"hangar","center":[0,5,0],"size":[40,10,40],"spawn":true}]}');
 INSERT INTO workers VALUES
-    ('w1', 4294967295, 1, 'default', 'node-1', '[::1]:7100', '127.0.0.1:9100', true, false, false, true, NULL, NULL, NULL);
+    ('w1', 4294967295, 1, 'default', 'node-1', '[::1]:7100', '127.0.0.1:9100', true, false, false, true, NULL,
+     7101, 'w2', NULL, '[{"incarnation":5,"index":3,"wasWard":true}]', NULL, NULL);
 INSERT INTO gateways VALUES ('g1', 7, NULL, true);
 INSERT INTO container_leases VALUES ('hangar', 'w1', NULL, 3, 'active', true, 'it''s "quiet"', false, false);
 INSERT INTO sessions VALUES ('ada', '18446744073709551615', 2, 'g1', '9', true, 'w1', NULL);

@@ -37,7 +37,8 @@ impl Stage {
     fn whole(&self, players: u32) -> Status {
         let is_whole = |status: &Status| {
             let totals = &status.totals;
-            let has_all = totals.entities == self.entities + u64::from(players) && totals.players == u64::from(players);
+            let has_all =
+                totals.entities == self.entities + u64::from(players) && totals.players == u64::from(players);
             has_all && is_protected(status) && status.gateways.len() == 2 && status.operator.is_some()
         };
         self.release.settled();
@@ -73,7 +74,8 @@ impl Stage {
     /// Nobody may be declared dead for an outage that was not theirs.
     #[track_caller]
     fn play_through(&self, name: &str, begin: impl FnOnce(), end: impl FnOnce()) {
-        let seconds = std::env::var("E2E_SOAK_SECONDS").map_or(7, |it| it.parse().expect("a number of seconds"));
+        let seconds =
+            std::env::var("E2E_SOAK_SECONDS").map_or(7, |it| it.parse().expect("a number of seconds"));
         self.play_unharmed(name, |before| {
             begin();
             sleep(Duration::from_secs(seconds));
@@ -107,7 +109,9 @@ fn players_play_on_whatever_dies() {
         stage.hurt("kill", busiest(status).0);
         stage.gone(busiest(status).0);
     });
-    for (name, verb, undo) in [("a worker is frozen", "freeze", "thaw"), ("a worker is cut off", "cut", "heal")] {
+    for (name, verb, undo) in
+        [("a worker is frozen", "freeze", "thaw"), ("a worker is cut off", "cut", "heal")]
+    {
         let report = stage.play(name, |status| {
             stage.hurt(verb, busiest(status).0);
             stage.gone(busiest(status).0);
@@ -121,7 +125,8 @@ fn players_play_on_whatever_dies() {
     let report = stage.play("a gateway is killed", |status| {
         let gateway = status.gateways.iter().max_by_key(|gateway| gateway.clients).unwrap();
         stage.hurt("kill", &gateway.id);
-        let restarts = || stage.release.kubectl(&["get", "pod", &gateway.id, "-o=jsonpath={..restartCount}"]).attempt();
+        let restarts =
+            || stage.release.kubectl(&["get", "pod", &gateway.id, "-o=jsonpath={..restartCount}"]).attempt();
         until("its restart", restarts, |count| count == "1");
     });
     assert!(report["reconnects"].as_u64() > Some(0) && report["pawnChanges"] == 0, "{report:#}");
@@ -136,9 +141,17 @@ fn players_play_on_whatever_dies() {
         eventually("a drain", || stage.release.nebula_mesh(&["drain", &spare.id]).attempt());
     });
     let postgres = "mesh-postgres-0";
-    stage.play_through("Postgres is frozen", || stage.hurt("freeze", postgres), || stage.hurt("thaw", postgres));
+    stage.play_through(
+        "Postgres is frozen",
+        || stage.hurt("freeze", postgres),
+        || stage.hurt("thaw", postgres),
+    );
     // Kubelets are slow to start pods for a while afterwards, which would hold up every other test.
     if std::env::var_os("E2E_SOAK_SECONDS").is_some() {
-        stage.play_through("the API server is down", || fault(&["apiserver", "stop"]), || fault(&["apiserver", "start"]));
+        stage.play_through(
+            "the API server is down",
+            || fault(&["apiserver", "stop"]),
+            || fault(&["apiserver", "start"]),
+        );
     }
 }

@@ -1,0 +1,72 @@
+//! Crashes while the store and the shadow disagree.
+
+use nebula::Outcome;
+use nebula_api::backend::{CommandRequest, CommandState};
+use nebula_sim::{Harness, Tester};
+use serde_json::json;
+
+use crate::market::*;
+
+fn bag(game: &mut Harness, player: Tester<Trader>) -> Vec<u32> {
+    game.call(player, &Look {});
+    game.until("the bag", |game| {
+        game.get(player).is_some() && game.state::<Trader>(player).bag.get().is_some()
+    });
+    game.state::<Trader>(player).bag.get().unwrap().clone()
+}
+
+#[test]
+fn a_trade_stays_whole_when_a_player_leaves_at_once_and_only_the_shadow_hears() {
+    for (pause, outage) in [(0.0, 0.3), (0.05, 0.3), (0.0, 6.0)] {
+        let mut game = quiet().start();
+        let (ada, keg) = (game.join::<Trader>("Ada"), game.find("cargo").unwrap());
+        game.until("every worker to have a shadow", |game| game.sim.is_protected());
+        game.run(1.0 + pause);
+        let worker = game.sim.owner_of("c0");
+        game.call(ada, &Bottle { keg, spills: false });
+        game.until("the trade", |game| game.find("refill").is_some());
+        game.sim.stop_control_plane();
+        game.leave(ada);
+        game.run(outage);
+        game.sim.kill(&worker);
+        game.sim.start_control_plane();
+        game.until("the verdict", |game| !game.sim.rows().workers.contains_key(&worker));
+
+        let ada = game.come_back(ada);
+        assert_eq!((bag(&mut game, ada), game.find("cargo")), (vec![1], None), "{pause} s, {outage} s");
+    }
+}
+
+#[test]
+fn a_command_has_lazy_fields_at_hand_and_changes_them_once_whichever_tick_its_worker_dies_on() {
+    for ticks in 0..6u8 {
+        let mut game = quiet().start();
+        let ada = game.join::<Trader>("Ada");
+        game.leave(ada);
+        game.until("the pawn to go", |game| game.get(ada).is_none());
+        let ada = game.come_back(ada);
+        game.until("every worker to have a shadow", |game| game.sim.is_protected());
+        game.run(f32::from(ticks) / 60.0);
+
+        let to = format!("player:{}", game.view(ada).pawn().unwrap().owner_identity).parse().unwrap();
+        let request =
+            CommandRequest { to, command: "Pocket".into(), args: json!({"item": 7}), seconds: None };
+        let (now, worker) = (game.sim.now, game.sim.owner_of("c0"));
+        game.sim.ledger().submit_command(now, "order", request).unwrap();
+        game.run(0.05);
+        game.sim.kill(&worker);
+        game.run(2.0);
+        let state = game.sim.ledger().command("order").unwrap().state;
+        assert_eq!((state, bag(&mut game, ada)), (CommandState::Applied, vec![7]), "{ticks} ticks");
+    }
+}
+
+#[test]
+fn a_commit_that_is_too_large_to_save_changes_nothing() {
+    let mut game = quiet().start();
+    let (ada, keg) = (game.join::<Trader>("Ada"), game.find("cargo").unwrap());
+    game.call(ada, &Hoard { keg });
+    game.until("the outcome", |game| !game.state::<Trader>(ada).outcomes.is_empty());
+    assert_eq!(game.state::<Trader>(ada).outcomes, [Outcome::Declined as u8]);
+    assert_eq!((bag(&mut game, ada), game.find("cargo")), (vec![], Some(keg)));
+}
