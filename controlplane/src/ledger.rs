@@ -179,6 +179,7 @@ pub struct Ledger {
     pools: Vec<PoolReport>,
     load: Vec<WorkerLoad>,
     verdicts: BTreeMap<(Role, Cause), u64>,
+    missed_heartbeats: u64,
 
     last_timer: Instant,
     load_due: Instant,
@@ -217,6 +218,7 @@ impl Ledger {
             pools: Vec::new(),
             load: Vec::new(),
             verdicts: BTreeMap::new(),
+            missed_heartbeats: 0,
             last_timer: now.mono,
             load_due: now.mono,
             renewal_due: now.mono,
@@ -258,6 +260,7 @@ impl Ledger {
 
             (Role::Worker, ToLedger::WorkerHeartbeat(mut heartbeat)) => {
                 let care = take(&mut heartbeat.care);
+                self.count_heartbeat(now, &member);
                 self.worker_heartbeat(now, id, heartbeat);
                 self.hear_care(now, id, care);
             }

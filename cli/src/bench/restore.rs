@@ -48,8 +48,8 @@ pub struct Report {
     restored_seconds: f64,
     /// Until the store also names the new workers as their holders.
     saved_again_seconds: f64,
-    /// A worker skips ticks once its loop has stood for a heartbeat's interval.
     skipped_ticks: f64,
+    missed_heartbeats: f64,
     workers_declared_dead: f64,
 }
 
@@ -106,7 +106,7 @@ async fn measure(Args { entities, containers, workers, database_url }: Args) -> 
     let mesh = LiveMesh::launch(directory, &environment, &flags).await?;
     mesh.until("the leases", |status| status.leases.iter().all(|it| it.state == LeaseState::Active)).await?;
     let leased_seconds = started.elapsed().as_secs_f64();
-    let deaths_before = deaths(&mesh).await?;
+    let [deaths_before, _] = lapses(&mesh).await?;
     mesh.until("the entities to come back", is_whole).await?;
     let restored_seconds = started.elapsed().as_secs_f64();
     until_saved(&mesh, entities).await?;
@@ -115,14 +115,16 @@ async fn measure(Args { entities, containers, workers, database_url }: Args) -> 
     let [restored, skipped_ticks] =
         mesh.worker_totals(["nebula_worker_restores_total", "nebula_worker_skipped_ticks_total"]).await?;
     ensure!(restored == f64::from(entities), "of {entities} entities, {restored} were restored");
+    let [deaths, missed_heartbeats] = lapses(&mesh).await?;
     Ok(Report {
+        missed_heartbeats,
         entities,
         containers,
         leased_seconds,
         restored_seconds,
         saved_again_seconds,
         skipped_ticks,
-        workers_declared_dead: deaths(&mesh).await? - deaths_before,
+        workers_declared_dead: deaths - deaths_before,
     })
 }
 
@@ -139,11 +141,12 @@ async fn until_saved(mesh: &LiveMesh, entities: u32) -> Result<()> {
         .context("the entities were not saved in 120 s")?
 }
 
-async fn deaths(mesh: &LiveMesh) -> Result<f64> {
+/// Workers declared dead for their silence, and heartbeats missed.
+async fn lapses(mesh: &LiveMesh) -> Result<[f64; 2]> {
     let processes = mesh.manifest()?.processes;
     let control_plane = processes.iter().find(|it| it.role == "controlplane").context("no control plane")?;
     let series = "nebula_controlplane_verdicts_total{cause=\"silent\",role=\"worker\"}";
-    Ok(mesh.metrics(control_plane, [series]).await?[0])
+    mesh.metrics(control_plane, [series, "nebula_controlplane_missed_heartbeats_total"]).await
 }
 
 impl fmt::Display for Report {
@@ -153,8 +156,8 @@ impl fmt::Display for Report {
             f,
             "{entities} entities in {containers} containers: leased after {leased_seconds:.2} s, in play after \
              {restored_seconds:.2} s, saved again after {saved_again_seconds:.2} s\n\
-             {} ticks skipped, {} workers declared dead",
-            self.skipped_ticks, self.workers_declared_dead
+             {} ticks skipped, {} heartbeats missed, {} workers declared dead",
+            self.skipped_ticks, self.missed_heartbeats, self.workers_declared_dead
         )
     }
 }

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use nebula_api::HEARTBEAT_INTERVAL;
 use nebula_wire::Now;
 
 use super::{Ledger, Member, Output, Probe, Role, StreamId};
@@ -64,6 +65,8 @@ pub(super) struct Life {
     pub stream: Option<StreamId>,
     /// `None` until this leader has heard from it.
     heard: Option<Instant>,
+    /// Its last heartbeat on the present stream.
+    beat: Option<Instant>,
     deadline: Instant,
     /// It has had its one extra lifetime for falling silent along with the rest.
     reprieved: bool,
@@ -79,6 +82,7 @@ impl Life {
             incarnation,
             stream: None,
             heard: None,
+            beat: None,
             deadline: now,
             reprieved: false,
             probe,
@@ -98,7 +102,7 @@ impl Life {
     }
 
     pub fn resume(&mut self, stream: StreamId, probe: Option<SocketAddr>) {
-        self.stream = Some(stream);
+        (self.stream, self.beat) = (Some(stream), None);
         self.probe_proven &= self.probe == probe;
         self.probe = probe;
     }
@@ -164,6 +168,17 @@ impl Ledger {
         life.heard = Some(now.mono);
         life.deadline = now.mono + self.config.lifetime * lifetimes;
         life.reprieved = false;
+    }
+
+    pub(super) fn count_heartbeat(&mut self, now: Now, member: &Member) {
+        let last = self.lives.get_mut(member).and_then(|life| life.beat.replace(now.mono));
+        let intervals = last.map_or(0, |last| (now.mono - last).as_millis() / HEARTBEAT_INTERVAL.as_millis());
+        self.missed_heartbeats += intervals.saturating_sub(1) as u64;
+    }
+
+    /// How many of workers' heartbeats have been a whole interval late since the last call.
+    pub fn take_missed_heartbeats(&mut self) -> u64 {
+        std::mem::take(&mut self.missed_heartbeats)
     }
 
     pub(super) fn check_lives(&mut self, now: Now) {

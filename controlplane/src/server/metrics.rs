@@ -25,6 +25,7 @@ pub struct Metrics {
     wanted_workers: IntGauge,
     quarantined: IntGauge,
     unshadowed: IntGauge,
+    missed_heartbeats: IntCounter,
     rollbacks: IntCounter,
     clock_skew: prometheus::Gauge,
 }
@@ -72,6 +73,13 @@ impl Metrics {
             unshadowed: add(
                 registry,
                 IntGauge::with_opts(opts("unshadowed_workers", "Active workers that have no shadow")),
+            )?,
+            missed_heartbeats: add(
+                registry,
+                IntCounter::with_opts(opts(
+                    "missed_heartbeats_total",
+                    "Workers' heartbeats that were a whole interval late",
+                )),
             )?,
             gateways: add(registry, IntGauge::with_opts(opts("gateways", "Registered gateways")))?,
             pending_commands: add(
@@ -141,6 +149,7 @@ impl Metrics {
         let unshadowed =
             status.workers.iter().filter(|it| it.state == WorkerState::Active && it.shadow.is_none());
         self.unshadowed.set(unshadowed.count() as i64);
+        self.missed_heartbeats.inc_by(ledger.take_missed_heartbeats());
         self.leader.set(1);
     }
 
