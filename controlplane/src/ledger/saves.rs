@@ -15,6 +15,8 @@ use crate::archive::{Done, Job};
 
 /// About how many rows one job reads or writes, so that a login never waits long behind it.
 const ROWS_A_JOB: usize = 4000;
+/// About how much state one message restores, so that the stream's pings and changes never wait long behind it.
+const BYTES_A_MESSAGE: usize = 1 << 20;
 /// Deeper than any game nests its carriers. It ends a cycle that saves of different ages can form.
 const MOST_CARRIERS_DEEP: usize = 16;
 
@@ -140,6 +142,8 @@ impl Ledger {
     fn save_job(&mut self) -> Option<(Job, Running)> {
         let (mut batches, mut senders, mut rows) = (Vec::new(), Vec::new(), 0);
         while let Some((worker, mut batch)) = self.saves.waiting.pop_front_if(|_| rows < ROWS_A_JOB) {
+            // Until all have flushed, a restorer may still have the final save of a dead worker's player.
+            batch.logins.retain(|login| login.insists || matches!(self.saves.stage, Stage::Restoring(_)));
             for login in &mut batch.logins {
                 login.insists &= self.find(&login.key).is_none();
             }
@@ -228,7 +232,15 @@ impl Ledger {
         }
         for (worker, rows) in restores {
             self.saves.restored += rows.len() as u64;
-            self.tell(Role::Worker, &worker, FromLedger::Archived(Archived::Restore(rows)));
+            let mut rows = rows.into_iter().peekable();
+            while rows.peek().is_some() {
+                let (mut some, mut bytes) = (Vec::new(), 0);
+                while let Some(row) = rows.next_if(|_| bytes < BYTES_A_MESSAGE) {
+                    bytes += row.state.0.len();
+                    some.push(row);
+                }
+                self.tell(Role::Worker, &worker, FromLedger::Archived(Archived::Restore(some)));
+            }
         }
     }
 }

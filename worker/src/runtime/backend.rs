@@ -35,13 +35,15 @@ pub(crate) struct Backend {
     values: Json,
     /// By sequence number, until what the command did would survive a crash.
     receipts: BTreeMap<u64, Receipt>,
+    /// By sequence number, until their entity's lazy fields have come.
+    waiting: BTreeMap<u64, Dispatch>,
 }
 
 impl Backend {
     pub fn new(game: &Game) -> Self {
         let values = Json::Object(game.backend.defaults.clone());
         let settings = game.backend.make_settings.as_ref().and_then(|make| make(&values).ok());
-        Self { settings, values, receipts: BTreeMap::new() }
+        Self { settings, values, receipts: BTreeMap::new(), waiting: BTreeMap::new() }
     }
 
     fn with_setting(&self, game: &Game, name: &str, value: &Json) -> Result<(Json, Box<dyn Any>), String> {
@@ -64,7 +66,7 @@ impl Backend {
             return (self.values, self.settings) = (all.into(), Some(settings));
         }
         // Some were set for another build, so each is tried by itself.
-        *self = Self { receipts: std::mem::take(&mut self.receipts), ..Self::new(game) };
+        Self { settings: self.settings, values: self.values, .. } = Self::new(game);
         for (name, value) in known() {
             match self.with_setting(game, name, value) {
                 Ok((values, settings)) => (self.values, self.settings) = (values, Some(settings)),
@@ -143,11 +145,22 @@ impl Worker {
         Ok((*method, call.args.encode(args)?))
     }
 
-    fn deliver_command(&mut self, Dispatch { id, to, sequence, command, args }: Dispatch) {
-        let (Some(index), Some(world)) = (self.resident(&to), self.topology.world().cloned()) else { return };
-        if self.backend.receipts.contains_key(&sequence) {
+    /// Called when the store has answered.
+    pub(super) fn resume_commands(&mut self) {
+        std::mem::take(&mut self.backend.waiting).into_values().for_each(|it| self.deliver_command(it));
+    }
+
+    fn deliver_command(&mut self, dispatch: Dispatch) {
+        let Some((index, world)) = self.resident(&dispatch.to).zip(self.topology.world().cloned()) else {
+            return;
+        };
+        if self.backend.receipts.contains_key(&dispatch.sequence) {
             return;
         }
+        if !self.load_all_parts(index) {
+            return drop(self.backend.waiting.insert(dispatch.sequence, dispatch));
+        }
+        let Dispatch { id, to, sequence, command, args } = dispatch;
         let kind = match to {
             Address::Player(_) => 0,
             Address::Name(_) => 1,

@@ -183,9 +183,9 @@ impl Worker {
     fn despawn(&mut self, now: Now, id: u64, world: &World) {
         self.put_riders_out(id, world);
         self.save_end(id, world);
+        self.note_despawn(now, id, world);
         let mut entity = self.entities.remove(id).expect("it ends once");
         self.directory.unlist(&entity);
-        self.shadowing.ward.note_despawn(id);
         if let Some(session) = entity.session.take() {
             self.end_session(now, *session);
         }

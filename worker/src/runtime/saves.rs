@@ -39,7 +39,7 @@ pub(crate) enum StoreMail {
 
 #[derive(Default)]
 pub(crate) struct Saves {
-    queue: Queue,
+    pub queue: Queue,
     /// For each entity that has been saved from here: its epoch then, and a digest of the save.
     digests: HashMap<u64, (u32, u64)>,
     /// The entities that this lap has yet to look at, and how many a tick takes.
@@ -75,9 +75,8 @@ enum Flush {
 
 struct Batch {
     request: SaveBatch,
-    /// The tick that it was cut on, if someone is waiting to hear that it is durable.
-    committed_at: Option<Tick>,
-
+    /// The tick that it was cut after, if the shadow must have what is in it before the store does.
+    follows_shadow: Option<Tick>,
     is_sent: bool,
 }
 
@@ -173,11 +172,25 @@ impl Worker {
 
     /// Saves an entity with the next batch. None if it is not persistent, or cannot be saved.
     pub(super) fn save_now(&mut self, index: usize, world: &World) -> Option<Ticket> {
-        let custody = if self.entities.owned[index].despawned { Custody::Ended } else { Custody::Here };
-        self.saves.digests.remove(&self.entities.owned[index].body.id);
-        let ticket = self.save(index, custody, world)?;
-        self.saves.queue.hasten(ticket);
+        let id = self.entities.owned[index].body.id;
+        self.saves.digests.remove(&id);
+        let ticket = self.save(index, self.custody_of(index), world)?;
+        self.saves.queue.hasten(id);
         Some(ticket)
+    }
+
+    /// Saves the entities of a dead worker's unfinished commits in one batch, so that a second crash splits none.
+    pub(super) fn save_together(&mut self, ids: &[u64], world: &World) {
+        for id in ids {
+            match self.entities.owned.get_index_of(id) {
+                Some(index) => _ = self.save_now(index, world),
+                None => self.saves.queue.hasten(*id),
+            }
+        }
+    }
+
+    fn custody_of(&self, index: usize) -> Custody {
+        if self.entities.owned[index].despawned { Custody::Ended } else { Custody::Here }
     }
 
     /// Whether the store has acknowledged a save.
@@ -194,6 +207,10 @@ impl Worker {
     pub(super) fn save_end(&mut self, id: u64, world: &World) {
         let index = self.entities.owned.get_index_of(&id).expect("it ends once");
         self.save(index, Custody::Ended, world);
+        // Their next login waits only so long for it.
+        if self.entities.owned[index].session.is_some() {
+            self.saves.queue.hasten(id);
+        }
     }
 
     /// Makes the last save of an entity that a dead worker despawned, as that worker's may have died with it.
@@ -316,8 +333,10 @@ impl Worker {
     }
 
     fn cut_batch(&mut self) -> Option<Batch> {
-        let committed_at = self.saves.queue.has_hastened().then_some(self.tick);
+        let has_hastened = self.saves.queue.has_hastened();
         let saves = self.saves.queue.take_batch();
+        // A failover takes an entity back to the shadow's copy. It cannot take back a commit, a delete or a lazy field.
+        let is_final = has_hastened || saves.iter().any(|row| row.deleted || !row.parts.is_empty());
         let flushed = match self.saves.flush {
             Flush::Queued(round, ticket) if !self.saves.queue.has_waiting_up_to(ticket) => Some(round),
             _ => None,
@@ -343,13 +362,13 @@ impl Worker {
         if flushed.is_some() {
             (*flush, *reasserts) = (Flush::Done, false);
         }
-        Some(Batch { request, committed_at, is_sent: false })
+        Some(Batch { request, follows_shadow: is_final.then_some(self.tick), is_sent: false })
     }
 
     fn send_batch(&mut self) {
         let Some(unsent) = self.saves.batch.as_ref().filter(|batch| !batch.is_sent) else { return };
-        // Were the store ahead of the shadow, a failover would undo a commit that a restart would not.
-        let may_go = unsent.committed_at.is_none_or(|at| self.shadowed_tick().is_none_or(|has| has >= at));
+        // Commands and calls run between ticks, so the frame of that same tick may lack them.
+        let may_go = unsent.follows_shadow.is_none_or(|at| self.shadowed_tick().is_none_or(|has| has > at));
         if let Some(batch) = self.saves.batch.as_mut().filter(|_| may_go) {
             batch.is_sent = true;
             self.to_ledger.push_back(ToLedger::Save(batch.request.clone().into()));
@@ -384,6 +403,7 @@ impl Worker {
         }
         self.saves.probes.note_answers(request.probes, receipt.found);
         self.fill_parts(receipt.parts);
+        self.resume_commands();
         self.finish_logins(now, &request.logins, receipt.logins);
     }
 }

@@ -41,7 +41,7 @@ impl<T> Lazy<T> {
         self.value.as_ref()
     }
 
-    /// The value, if it is at hand. It always is in a [commit](Context::commit).
+    /// The value, if it is at hand. It always is in a [commit](Context::commit), and in a command.
     pub fn get(&self) -> Option<&T> {
         self.value.as_ref()
     }

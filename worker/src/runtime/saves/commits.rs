@@ -4,7 +4,7 @@
 use nebula_wire::{Now, Reader, Tick, Writer, wire_structs};
 use nebula_world::World;
 
-use super::queue::Ticket;
+use super::queue::{self, MOST_BATCH_BYTES, Ticket};
 use crate::runtime::Worker;
 use crate::runtime::lateral::Lateral;
 use crate::sdk::commit::Member;
@@ -175,7 +175,8 @@ impl Worker {
             (entity.despawned, entity.copy.is_dirty) = (member.despawns, true);
         }
 
-        if !stands {
+        let spawned = first_spawned..self.entities.owned.len();
+        if !stands || !self.fit_one_batch(indexes.iter().copied().chain(spawned), world) {
             for (index, backup) in indexes.into_iter().zip(backups) {
                 self.entities.owned[index].despawned = false;
                 put_back(self.entities.owned[index].body.state(), &backup);
@@ -190,11 +191,22 @@ impl Worker {
             commit.members.push(id);
             indexes.push(index);
         }
-        indexes.retain(|index| self.entities.owned[*index].body.prefab.is_persistent);
-        // The change is made, and if one of them is too large to save, it cannot be called durable.
-        let tickets: Vec<Option<Ticket>> =
-            indexes.into_iter().map(|index| self.save_now(index, world)).collect();
-        tickets.into_iter().collect::<Option<_>>().map_or(Stage::Failed(Outcome::TimedOut), Stage::Saving)
+        Stage::Saving(indexes.into_iter().filter_map(|index| self.save_now(index, world)).collect())
+    }
+
+    /// Were one of them too large, the others would be saved without it.
+    fn fit_one_batch(&mut self, indexes: impl Iterator<Item = usize>, world: &World) -> bool {
+        let size = |index: usize| {
+            if !self.entities.owned[index].body.prefab.is_persistent {
+                return Some(0);
+            }
+            let row = self
+                .encode(index, world)
+                .ok()
+                .and_then(|_| self.row_of(index, self.custody_of(index), world));
+            row.as_ref().map(queue::size)
+        };
+        indexes.map(size).sum::<Option<usize>>().is_some_and(|bytes| bytes <= MOST_BATCH_BYTES)
     }
 
     fn end_commit(&mut self, commit: &Commit, outcome: Outcome) {

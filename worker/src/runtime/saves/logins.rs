@@ -16,7 +16,7 @@ use crate::stage::Kinematics;
 const RETRY_TICKS: u64 = 6;
 /// How long a login waits for the final save of the player's last pawn, which may have been lost with a worker.
 const PATIENCE_TICKS: i64 = 180;
-/// Keeps a receipt within the limit on a message.
+/// Keeps a receipt short.
 const LOGINS_A_BATCH: usize = 128;
 
 /// By client id.

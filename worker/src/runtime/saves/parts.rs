@@ -10,7 +10,7 @@ use crate::runtime::Worker;
 use crate::sdk::lazy::{LazyField, Standing};
 use crate::stage::Body;
 
-/// Keeps a receipt within the limit on a message.
+/// Keeps a receipt short.
 const PARTS_A_BATCH: usize = 32;
 
 #[derive(Default)]
@@ -86,7 +86,7 @@ impl Worker {
     }
 
     /// Asks for those that are not at hand, and returns whether all are.
-    pub(super) fn load_all_parts(&mut self, index: usize) -> bool {
+    pub(in crate::runtime) fn load_all_parts(&mut self, index: usize) -> bool {
         let (body, mut is_whole) = (&mut self.entities.owned[index].body, true);
         let id = body.id;
         for_each_lazy(body, |_, lazy| {

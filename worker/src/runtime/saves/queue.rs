@@ -14,7 +14,7 @@ const ROOM_FOR_ENDINGS: usize = 64 << 20;
 /// A batch stops at the first, unless that would part saves that belong together. The second keeps it within the
 /// limit on a message.
 const BATCH_BYTES: usize = 1 << 20;
-const MOST_BATCH_BYTES: usize = 8 << 20;
+pub(super) const MOST_BATCH_BYTES: usize = 8 << 20;
 /// What a row takes besides its state.
 const ROW_BYTES: usize = 256;
 
@@ -22,16 +22,19 @@ const ROW_BYTES: usize = 256;
 pub(crate) type Ticket = u64;
 
 #[derive(Default)]
-pub(super) struct Queue {
+pub(crate) struct Queue {
     waiting: BTreeMap<Ticket, Waiting>,
     /// By net id.
     tickets: HashMap<u64, Ticket>,
     /// Those that go in the next batch, whatever their place.
     hastened: BTreeSet<Ticket>,
+    hastened_bytes: usize,
     /// The batch that is under way: its tickets in its order, its size, and its oldest save's tick.
     sent: Vec<Ticket>,
     sent_bytes: usize,
     sent_since: Option<Tick>,
+    /// The net ids of its saves that were hastened.
+    sent_hastened: Vec<u64>,
     last_ticket: Ticket,
     bytes: usize,
 }
@@ -43,7 +46,7 @@ struct Waiting {
     is_glued: bool,
 }
 
-fn size(row: &SavedEntity) -> usize {
+pub(super) fn size(row: &SavedEntity) -> usize {
     ROW_BYTES + row.state.0.len() + row.parts.iter().map(|(_, value)| value.0.len()).sum::<usize>()
 }
 
@@ -65,8 +68,7 @@ impl Queue {
     }
 
     pub fn has_room_for_commits(&self) -> bool {
-        let hastened = self.hastened.iter().map(|ticket| size(&self.waiting[ticket].row));
-        self.bytes() < ROOM_FOR_OTHERS / 2 && hastened.sum::<usize>() < BATCH_BYTES
+        self.bytes() < ROOM_FOR_OTHERS / 2 && self.hastened_bytes < BATCH_BYTES
     }
 
     pub fn last_ticket(&self) -> Ticket {
@@ -88,9 +90,13 @@ impl Queue {
 
     /// Returns false if there is no room.
     pub fn push(&mut self, row: SavedEntity, has_ended: bool, tick: Tick) -> bool {
-        if let Some(earlier) = self.waiting.get_mut(&self.ticket_for(row.net_id)) {
+        let ticket = self.ticket_for(row.net_id);
+        if let Some(earlier) = self.waiting.get_mut(&ticket) {
             // Its parts go too. The newer save has all that the store may lack, and the rest can be out of date.
             self.bytes = self.bytes - size(&earlier.row) + size(&row);
+            if self.hastened.contains(&ticket) {
+                self.hastened_bytes = self.hastened_bytes - size(&earlier.row) + size(&row);
+            }
             earlier.row = row;
             return true;
         }
@@ -109,8 +115,19 @@ impl Queue {
         !self.hastened.is_empty()
     }
 
-    pub fn hasten(&mut self, ticket: Ticket) {
-        self.hastened.insert(ticket);
+    /// Puts the entity's save in the next batch, if one is waiting.
+    pub fn hasten(&mut self, net_id: u64) {
+        if let Some(ticket) = self.tickets.get(&net_id)
+            && self.hastened.insert(*ticket)
+        {
+            self.hastened_bytes += size(&self.waiting[ticket].row);
+        }
+    }
+
+    /// The entities whose hastened save has not been acknowledged.
+    pub fn hastened_ids(&self) -> impl Iterator<Item = u64> {
+        let waiting = self.hastened.iter().map(|ticket| self.waiting[ticket].row.net_id);
+        self.sent_hastened.iter().copied().chain(waiting)
     }
 
     /// Keeps the saves after this ticket in one batch.
@@ -122,7 +139,8 @@ impl Queue {
         let mut batch = BTreeMap::new();
         let hastened = std::mem::take(&mut self.hastened);
         batch.extend(hastened.iter().filter_map(|ticket| self.waiting.remove_entry(ticket)));
-        self.sent_bytes = batch.values().map(|waiting| size(&waiting.row)).sum();
+        self.sent_bytes = std::mem::take(&mut self.hastened_bytes);
+        self.sent_hastened = batch.values().map(|waiting| waiting.row.net_id).collect();
         let mut is_glued = false;
         while self.sent_bytes < if is_glued { MOST_BATCH_BYTES } else { BATCH_BYTES }
             && let Some((ticket, waiting)) = self.waiting.pop_first()
@@ -143,6 +161,7 @@ impl Queue {
     /// Gives the tickets of the batch, in its order.
     pub fn acknowledge(&mut self) -> Vec<Ticket> {
         (self.sent_bytes, self.sent_since) = (0, None);
+        self.sent_hastened.clear();
         std::mem::take(&mut self.sent)
     }
 }
@@ -169,9 +188,23 @@ mod tests {
         (1..=6).for_each(|id| assert!(queue.push(row(id, 600), false, Tick(id))));
         queue.glue_after(1);
         (7..=9).for_each(|id| assert!(queue.push(row(id, 600), false, Tick(id))));
-        (8..=9).for_each(|id| queue.hasten(queue.ticket_for(id)));
+        (8..=9).for_each(|id| queue.hasten(id));
         assert_eq!([(); 3].map(|()| next_ids(&mut queue)), [vec![8, 9], vec![1, 2, 3, 4, 5, 6], vec![7]]);
         assert!(queue.is_empty());
+    }
+
+    #[test]
+    fn a_hastened_save_is_named_until_it_is_acknowledged() {
+        let mut queue = Queue::default();
+        (1..=3).for_each(|id| assert!(queue.push(row(id, 1), false, Tick(0))));
+        [2, 2, 9].into_iter().for_each(|id| queue.hasten(id));
+        assert!(queue.push(row(2, 1024), false, Tick(0)) && !queue.has_room_for_commits());
+        queue.take_batch();
+        queue.hasten(3);
+        assert_eq!(Vec::from_iter(queue.hastened_ids()), [2, 3]);
+        queue.acknowledge();
+        assert_eq!(Vec::from_iter(queue.hastened_ids()), [3]);
+        assert!(next_ids(&mut queue) == [1, 3] && queue.is_empty());
     }
 
     #[test]

@@ -13,8 +13,8 @@ use super::{PipeId, PipeOrder};
 use crate::runtime::Worker;
 use crate::stage::Table;
 
-/// How long a despawned entity is remembered, for the last save that may die with its worker.
-const GRAVE_TICKS: i64 = 300;
+/// As many saves as a ward's buffer can hold.
+const MAX_GRAVES: usize = 1 << 18;
 /// A ward can hear that this worker is its shadow before this worker does.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -36,7 +36,10 @@ pub(super) struct Estate {
     pub mark: Mark,
     pub entities: Table<u64, Likeness>,
     pub adoptions: Adoptions,
+    /// Entities that have ended, and whose last save would die with their worker.
     pub graves: VecDeque<(Tick, Likeness)>,
+    /// Entities that must reach the store together.
+    pub committed: Vec<u64>,
 }
 
 struct Holding {
@@ -53,7 +56,8 @@ pub(super) struct Estates(BTreeMap<PipeId, Holding>);
 impl Estate {
     fn apply(&mut self, frame: &[u8]) -> Result<(), DecodeError> {
         let mut r = Reader::new(frame);
-        let Mark { tick, is_whole } = r.get()?;
+        let mark @ Mark { tick, unsaved_since, .. } = r.get()?;
+        self.committed.clear();
         while let Some(id) = r.trailing::<u64>()? {
             match (r.get()?, self.entities.get_mut(&id)) {
                 (Entry::Whole { epoch, transfer }, _) => {
@@ -79,16 +83,19 @@ impl Estate {
                 (Entry::Kept { epoch }, Some(copy)) if copy.departed.is_some() && copy.epoch == epoch => {
                     self.entities.swap_remove(&id);
                 }
-                (Entry::Despawned, _) => {
+                (Entry::Committed, _) => self.committed.push(id),
+                (Entry::Despawned, _) => drop(self.entities.swap_remove(&id)),
+                (Entry::Buried, _) => {
                     self.graves.extend(self.entities.swap_remove(&id).map(|copy| (tick, copy)))
                 }
                 // It has yet to be sent on this pipe.
                 _ => {}
             }
         }
-        self.mark = Mark { tick, is_whole: is_whole || self.mark.is_whole };
+        self.mark = Mark { is_whole: mark.is_whole || self.mark.is_whole, ..mark };
         self.adoptions.forget_old(tick);
-        while self.graves.pop_front_if(|(at, _)| tick - *at > GRAVE_TICKS).is_some() {}
+        let saved = self.graves.partition_point(|(at, _)| *at < unsaved_since);
+        self.graves.drain(..saved.max(self.graves.len().saturating_sub(MAX_GRAVES)));
         Ok(())
     }
 }

@@ -17,6 +17,8 @@ wire_structs! {
         tick: Tick,
         /// Every entity has been sent on this pipe.
         is_whole: bool,
+        /// The store has every save from before this tick.
+        unsaved_since: Tick,
     }
 
     #[derive(Copy)]
@@ -53,6 +55,10 @@ pub(super) enum Entry<'a> {
         epoch: u32,
     },
     Despawned,
+    /// It despawned, and has a last save to make.
+    Buried,
+    /// Its save belongs to a commit that the store has yet to acknowledge. Each frame says so anew.
+    Committed,
 }
 
 impl<'a> Wire<'a> for Entry<'a> {
@@ -68,6 +74,8 @@ impl<'a> Wire<'a> for Entry<'a> {
             6 => Self::Departed { epoch: r.get()?, transfer: blob(r)? },
             7 => Self::Kept { epoch: r.get()? },
             8 => Self::Despawned,
+            9 => Self::Buried,
+            10 => Self::Committed,
             _ => return Err(DecodeError::Invalid("shadow entry")),
         })
     }
@@ -84,6 +92,8 @@ impl<'a> Wire<'a> for Entry<'a> {
             Self::Departed { epoch, transfer } => w.put(&6u8).put(&epoch).put(&Blob32(transfer)),
             Self::Kept { epoch } => w.put(&7u8).put(&epoch),
             Self::Despawned => w.put(&8u8),
+            Self::Buried => w.put(&9u8),
+            Self::Committed => w.put(&10u8),
         };
     }
 }

@@ -59,6 +59,7 @@ impl Worker {
                 self.save_buried(entity, &world);
             }
         }
+        self.save_together(&case.estate.committed, &world);
         self.metrics.recovery_seconds.observe((now.mono - case.opened).as_secs_f64());
         tracing::info!(entities = count, "restored a dead worker's entities");
     }

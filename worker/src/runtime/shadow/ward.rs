@@ -102,14 +102,14 @@ impl Ward {
         recent.map(|pipe| pipe.shadow.clone()).collect()
     }
 
-    pub(super) fn note(&mut self, net_id: u64, entry: Entry<'_>) {
-        if self.pipes.iter().any(|pipe| pipe.is_open) {
-            entry.append(net_id, &mut self.news);
-        }
+    fn has_open_pipe(&self) -> bool {
+        self.pipes.iter().any(|pipe| pipe.is_open)
     }
 
-    pub fn note_despawn(&mut self, net_id: u64) {
-        self.note(net_id, Entry::Despawned);
+    pub(super) fn note(&mut self, net_id: u64, entry: Entry<'_>) {
+        if self.has_open_pipe() {
+            entry.append(net_id, &mut self.news);
+        }
     }
 
     pub fn note_departure(&mut self, net_id: u64, epoch: u32, transfer: &[u8], worker: u16, number: u64) {
@@ -210,6 +210,20 @@ impl Worker {
         true
     }
 
+    /// Called as an entity is about to be removed. The shadow may have to make its last save, so it gets its last state.
+    pub(in crate::runtime) fn note_despawn(&mut self, now: Now, net_id: u64, world: &World) {
+        let (index, _, entity) = self.entities.owned.get_full_mut(&net_id).expect("it ends once");
+        if !entity.body.prefab.is_persistent || !self.shadowing.ward.has_open_pipe() {
+            return self.shadowing.ward.note(net_id, Entry::Despawned);
+        }
+        entity.copy = CopyState::default();
+        let mut news = std::mem::take(&mut self.shadowing.ward.news);
+        let copied = self.copy_entity(now, index, world, &mut Vec::new(), &mut news);
+        self.note_oversized(index, copied);
+        Entry::Buried.append(net_id, &mut news);
+        self.shadowing.ward.news = news;
+    }
+
     /// Called at the end of a tick.
     pub(in crate::runtime) fn send_frame(&mut self, now: Now, tick: Tick, world: &World) {
         let (ward, courier, topology) = (&mut self.shadowing.ward, &self.courier, &self.topology);
@@ -223,8 +237,9 @@ impl Worker {
         for Departing { net_id, epoch, .. } in ward.departing.extract_if(.., is_settled).collect::<Vec<_>>() {
             ward.note(net_id, Entry::Kept { epoch });
         }
-        let open = || ward.pipes.iter().filter(|pipe| pipe.is_open);
-        if open().next().is_none() || open().any(|pipe| pipe.unanswered >= MAX_UNANSWERED) {
+        if !ward.has_open_pipe()
+            || ward.pipes.iter().any(|pipe| pipe.is_open && pipe.unanswered >= MAX_UNANSWERED)
+        {
             return;
         }
 
@@ -244,7 +259,9 @@ impl Worker {
                 self.note_oversized(index, copied);
             }
         }
-        let mark = encode(&Mark { tick, is_whole });
+        self.saves.queue.hastened_ids().for_each(|id| Entry::Committed.append(id, &mut frame));
+        let unsaved_since = self.saves.queue.oldest().unwrap_or(tick + 1);
+        let mark = encode(&Mark { tick, is_whole, unsaved_since });
         frame[..mark.len()].copy_from_slice(&mark);
 
         let ward = &mut self.shadowing.ward;
