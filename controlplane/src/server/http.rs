@@ -22,8 +22,9 @@ use crate::archive::{Done, Job};
 use crate::ledger::{Ledger, Refusal};
 
 const MAX_BODY: usize = 16 << 10;
-/// The largest message is a world.
-const MAX_MESSAGE: usize = 16 << 20;
+/// A sender repeats what is refused, so this holds the most that a worker can have to say: its whole buffer of saves,
+/// or the transfers that it sent to a dead worker, in Base64.
+const MAX_MESSAGE: usize = 128 << 20;
 /// The default of 128 KiB is zeroed before every read, and held for each of hundreds of streams.
 const READ_BUFFER: usize = 8 << 10;
 
@@ -70,7 +71,8 @@ async fn drain(
 
 async fn open_stream(route: Routes, upgrade: WebSocketUpgrade) -> Result<Response, Failure> {
     let inputs = inputs(route)?;
-    let upgrade = upgrade.max_message_size(MAX_MESSAGE).read_buffer_size(READ_BUFFER);
+    let upgrade =
+        upgrade.max_message_size(MAX_MESSAGE).max_frame_size(MAX_MESSAGE).read_buffer_size(READ_BUFFER);
     Ok(upgrade.on_upgrade(|socket| stream::run(socket, inputs)))
 }
 

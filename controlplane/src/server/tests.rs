@@ -152,6 +152,27 @@ async fn text_that_a_store_cannot_hold_ends_only_its_own_stream() {
 }
 
 #[tokio::test]
+async fn a_long_message_passes_and_a_value_too_deep_for_a_worker_is_refused() {
+    use nebula_api::backend::Report;
+    use serde_json::{Value, json};
+
+    let dir = tempfile::tempdir().unwrap();
+    let server = Server::start(dir.path(), "one").await;
+    let mut link = server.gateway(None).await;
+    link.send(ToLedger::Backend(Report::Answer { ticket: u64::MAX, answer: Err("x".repeat(17 << 20)) }));
+    link.send(claim(1, "ada".into()));
+    assert!(matches!(next(&mut link).await, LinkEvent::Message(FromLedger::Granted { .. })));
+
+    let (client, deep) =
+        (Client::new(server.url.clone(), TOKEN), (0..125).fold(json!(0), |it, _| json!([it])));
+    let command = json!({"to": "player:ada", "command": "Heal", "args": deep});
+    for (route, body) in [("settings", json!({"value": deep})), ("commands", command)] {
+        let outcome: Result<Value, _> = client.put(&[route, "deep"], &body).await;
+        assert_eq!(outcome.unwrap_err().to_string(), "a value may be nested 64 deep");
+    }
+}
+
+#[tokio::test]
 async fn a_token_opens_its_own_scopes_and_nothing_else_until_it_is_revoked() {
     use nebula_api::backend::{Scope, Token, TokenRequest};
     use serde_json::{Value, json};

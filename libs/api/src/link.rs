@@ -151,7 +151,11 @@ impl Dialler {
         let bearer = format!("Bearer {}", self.token.borrow().primary());
         let bearer = bearer.parse().map_err(|_| "the mesh token has a control character in it")?;
         request.headers_mut().insert(AUTHORIZATION, bearer);
-        let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER);
+        // The control plane would send a message that was refused for its size again, for ever.
+        let config = WebSocketConfig::default()
+            .read_buffer_size(READ_BUFFER)
+            .max_message_size(None)
+            .max_frame_size(None);
         let connecting = tokio_tungstenite::connect_async_with_config(request, Some(config), true);
         match timeout(CONNECT_TIMEOUT, connecting).await.map_err(|_| "it does not answer")? {
             Ok((socket, _)) => Ok(socket),

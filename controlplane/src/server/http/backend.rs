@@ -19,11 +19,14 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::access::Caller;
 use super::{Failure, Input, Route, Routes, call, inputs};
+use crate::ledger::{Ledger, Refusal};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 /// Longer than an entity is between two workers.
 const IN_FLIGHT: Duration = Duration::from_millis(150);
 const MAX_PAGE: usize = 1000;
+/// A message adds levels of its own, and a worker ends its stream at one that is 128 deep.
+const MAX_NESTING: usize = 64;
 
 type Name = Result<Path<String>, PathRejection>;
 type Body<T> = Result<Json<T>, JsonRejection>;
@@ -92,7 +95,7 @@ async fn player(route: Routes, caller: Caller, identity: Name) -> Reply<PlayerRe
     if found.players.is_empty() && !found.complete {
         return Err(unanswered("a gateway"));
     }
-    let report = move |ledger: &mut crate::ledger::Ledger| PlayerReport {
+    let report = move |ledger: &mut Ledger| PlayerReport {
         online: found.players.pop(),
         ban: ledger.ban_of(Now::real(), &identity),
         pending_commands: ledger.commands_waiting_for(&Address::Player(identity.clone())),
@@ -194,6 +197,7 @@ async fn set(
 ) -> Result<StatusCode, Failure> {
     caller.require(Scope::Settings)?;
     let (Path(name), Json(SettingRequest { value })) = (name?, body?);
+    check_nesting(&value, 0)?;
     check(&route, Question::CheckSetting { name: name.clone(), value: value.clone() }).await?;
     change(route, &caller, "changed a setting", name, move |ledger, name| {
         ledger.set_setting(name, Some(&value))
@@ -209,6 +213,7 @@ async fn unset(route: Routes, caller: Caller, name: Name) -> Result<StatusCode, 
 async fn submit(route: Routes, caller: Caller, id: Name, body: Body<CommandRequest>) -> Reply<Command> {
     caller.require(Scope::Commands)?;
     let (Path(id), Json(request)) = (id?, body?);
+    check_nesting(&request.args, 0)?;
     let wanted = id.clone();
     // A repeat gets the first one's outcome, even from a game that has changed since.
     if call(route.clone(), move |ledger| ledger.command(&wanted)).await?.is_err() {
@@ -234,7 +239,7 @@ async fn change(
     caller: &Caller,
     deed: &str,
     subject: String,
-    work: impl FnOnce(&mut crate::ledger::Ledger, &str) -> Result<(), crate::ledger::Refusal> + Send + 'static,
+    work: impl FnOnce(&mut Ledger, &str) -> Result<(), Refusal> + Send + 'static,
 ) -> Result<StatusCode, Failure> {
     let subject = call(route, move |ledger| work(ledger, &subject).map(|()| subject)).await??;
     audit(caller, deed, &subject);
@@ -243,6 +248,14 @@ async fn change(
 
 pub(super) fn audit(caller: &Caller, deed: &str, subject: &str) {
     tracing::info!(by = caller.name(), subject, "{deed}");
+}
+
+fn check_nesting(value: &Value, depth: usize) -> Result<(), Failure> {
+    if depth > MAX_NESTING {
+        return Err(Refusal::Invalid(format!("a value may be nested {MAX_NESTING} deep")).into());
+    }
+    let members = value.as_object().into_iter().flat_map(|object| object.values());
+    members.chain(value.as_array().into_iter().flatten()).try_for_each(|it| check_nesting(it, depth + 1))
 }
 
 /// Refuses what no worker's build of the game understands. With no worker running there is nobody to object.
