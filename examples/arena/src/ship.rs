@@ -23,6 +23,7 @@ const BOW: Shape = Shape::cuboid(Vec3::new(SIZE.x + 2.0 * PLATE, SIZE.y + 2.0 * 
 /// Cargo is stowed from the bow, in rows of this many, two high.
 const ROW: u16 = 10;
 const MAX_CARGO: u16 = 400;
+const ROLL_CALL_TICKS: u64 = 60;
 const UNMANNED: Helm = Helm { thrust: Vec3::new(0.0, -0.15, 0.0), turn: 0.0, boost: false };
 
 /// Takes the helm from whoever has it, or gives it up if the player has it.
@@ -82,6 +83,12 @@ impl Ship {
     }
 }
 
+/// A pilot who has left the game did not give up the helm.
+fn is_deserted(cx: &Context<'_, Ship>) -> bool {
+    let silent_pilot = cx.me().driver().filter(|_| cx.fresh_input().is_none());
+    silent_pilot.is_some_and(|pilot| cx.entities().all(|other| other.owner() != Some(pilot)))
+}
+
 impl Prefab for Ship {
     const ID: u16 = 5;
     const SHAPE: &'static [Shape] = &[
@@ -96,6 +103,9 @@ impl Prefab for Ship {
 
     fn tick(&mut self, cx: &mut Context<'_, Self>) {
         self.stow_cargo(cx);
+        if cx.tick().0.is_multiple_of(ROLL_CALL_TICKS) && is_deserted(cx) {
+            cx.set_driver(None);
+        }
         let helm = if cx.me().driver().is_some() { cx.input() } else { UNMANNED };
         let mut flyer =
             Flyer { position: cx.me().position(), velocity: self.velocity, heading: self.heading };

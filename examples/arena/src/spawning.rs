@@ -28,9 +28,17 @@ fn free_spot(scene: &mut Scene<'_>, container: &Container) -> DVec3 {
     let middle = container.frame.origin.with_y(BODY_HEIGHT / 2.0);
     let positions = scene.entities().map(|entity| entity.world_position());
     let near: Vec<DVec3> = positions.filter(|other| other.distance(middle) < SPAWN_RADIUS + 1.0).collect();
-    let is_free = |spot: &DVec3| near.iter().all(|other| other.distance(*spot) >= 2.0 * BODY_RADIUS);
+    let is_free = |spot: &DVec3| {
+        near.iter().all(|other| other.distance(*spot) >= 2.0 * BODY_RADIUS) && !is_walled(scene, *spot)
+    };
     let free = (0..SPAWN_SPOTS).map(|n| middle + spiral(n.into())).find(is_free);
     free.unwrap_or_else(|| middle + spiral(f64::from(scene.random()) * f64::from(SPAWN_SPOTS)))
+}
+
+fn is_walled(scene: &Scene<'_>, spot: DVec3) -> bool {
+    let (spot, mut touches) = (scene.space().to_local_exact(spot), false);
+    scene.solids(spot, BODY_RADIUS, |solid| touches |= solid.distance(spot) < BODY_RADIUS);
+    touches
 }
 
 /// A sunflower's seeds, which cover a circle evenly from the middle out.

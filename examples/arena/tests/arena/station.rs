@@ -96,3 +96,22 @@ fn a_pilot_flies_a_passenger_over_the_wall_and_the_ship_lands_when_left() {
     assert_eq!(game.all::<Crate>().iter().filter(|it| it.carrier() == Some(ship)).count(), 3);
     assert_eq!(game.entity(bob).carrier(), Some(ship));
 }
+
+#[test]
+fn a_ship_lands_when_its_pilot_leaves_the_game() {
+    let mut game = station().start();
+    let (ada, ship) = (game.join::<Pawn>("Ada"), game.only::<Ship>());
+    game.walk_to(ada, 15.0, 0.0);
+    game.walk_to(ada, 15.0, 13.5);
+    game.hold(ada, towards(Vec3::X));
+    game.until("the boarding", |game| game.entity(ada).carrier() == Some(ship));
+    game.walk_to(ada, 0.0, 0.0);
+    game.tap(ada, pressing(USE));
+    game.until("the helm", |game| game.entity(ship).driver() == Some(ada.id));
+    game.drive::<Ship>(ada, ship, Helm { thrust: Vec3::Y * 0.2, ..Helm::default() });
+    game.until("some height", |game| game.position(ship).y > 4.0);
+
+    game.leave(ada);
+    game.run(30.0);
+    game.until("the landing", |game| game.entity(ship).driver().is_none() && game.position(ship).y < 2.001);
+}

@@ -50,3 +50,20 @@ fn npcs_wander_inside_the_walls_and_a_move_adds_none() {
         assert!(from != to && to.x.abs() <= 46.0 && to.z.abs() <= 20.0, "from {from} to {to}");
     }
 }
+
+#[test]
+fn a_pawn_starts_beside_a_block_in_the_middle_of_its_container() {
+    let world = "
+apiVersion: nebula.mesh/v1alpha1
+kind: World
+metadata: {name: court}
+spec:
+  containers:
+    - {id: court, center: [0, 5, 0], size: [40, 10, 40], geometry: [{center: [0, -4, 0], size: [6, 2, 6]}]}
+";
+    let mut game = rooms().world_file(world).workers(1).start();
+    let ada = game.join::<Pawn>("Ada");
+    game.run(1.0);
+    let stood = game.position(ada);
+    assert!((stood.y - 0.9).abs() < 0.001 && stood.abs().max_element() >= 3.4, "{stood}");
+}
