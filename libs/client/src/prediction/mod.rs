@@ -325,7 +325,7 @@ impl<M: Movement> Predictor<M> {
         let hold = |net_id| Some((self.movement.hold(view.replica(net_id)?)?, view.guess(net_id, tick)?));
         let beyond = |size: Vec3, local: &Pose| local.position.as_vec3().abs() - size / 2.0;
         if let Some((size, carrier)) = pose.carrier.and_then(hold)
-            && beyond(size, pose).max(Vec3::ZERO).length() > HOLD_MARGIN
+            && beyond(size, pose).max_element() >= HOLD_MARGIN
         {
             return Some(pose.out_of(&carrier));
         }
