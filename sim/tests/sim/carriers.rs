@@ -184,3 +184,14 @@ fn a_rider_of_a_turned_container_keeps_a_millimetre_ten_thousand_kilometres_out(
     let expected = at(1e7 - 15.0 + (yard.tick() - born) as f64 / 4.0, 0.0) + DVec3::splat(1.2345);
     assert!(yard.get(rider).world_position().distance(expected) < 0.001);
 }
+
+#[test]
+fn a_teleport_from_a_boat_to_the_deck_of_its_fast_ship_stays_aboard_the_ship() {
+    let mut yard = wide(1, 20_000.0);
+    let ship = yard.add(Spawn::new(Ship::default(), DVec3::ZERO).moving(Vec3::X * 1000.0));
+    let boat = yard.direct(ship, move |scene| scene.spawn(Spawn::new(Boat, at(5.0, 5.0)).aboard(ship)));
+    let rider = load(&mut yard, boat, 1)[0];
+    yard.act(rider, |_, cx| cx.teleport(at(-8.0, 0.0)));
+    yard.run_ms(200);
+    assert_eq!((yard.get(rider).carrier(), yard.get(rider).local_position()), (Some(ship), at(-3.0, 5.0)));
+}

@@ -79,7 +79,14 @@ impl Worker {
     }
 
     fn run_call(&mut self, index: usize, rpc: &EntityRpc<'_>) {
-        if !self.run_handler(index, (rpc.behavior_index, rpc.method_hash), rpc.args, Occasion::FromClient) {
+        if self.entities.owned[index].despawned {
+            self.metrics.stale.inc();
+        } else if !self.run_handler(
+            index,
+            (rpc.behavior_index, rpc.method_hash),
+            rpc.args,
+            Occasion::FromClient,
+        ) {
             self.metrics.bad_call.inc();
         }
     }

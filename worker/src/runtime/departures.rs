@@ -135,7 +135,7 @@ impl Worker {
         self.reachable(now, Leaving { worker, crossing: false })
     }
 
-    /// Each cohesion group goes, whole, where its oldest member would go alone.
+    /// Each cohesion group goes, whole, where its member with the lowest id would go alone.
     pub(super) fn gather_groups(
         &mut self,
         now: Now,
@@ -147,6 +147,7 @@ impl Worker {
         for group in grouped.chunk_by(|a, b| a.0 == b.0) {
             let (index, _, leader) = self.entities.owned.get_full(&group[0].1).expect("it lives on");
             let destination = self.destination(now, index, leader.body.pose().position_in_space(world));
+            let destination = destination.filter(|_| !group.iter().any(|(_, id)| self.is_pinned(*id)));
             for (_, id) in &group[1..] {
                 let stay = &mut self.entities.owned[id].stay;
                 (stay.follows, stay.threshold) = (true, None);

@@ -72,6 +72,14 @@ impl Entity {
             && pose.rotation.length_squared().is_normal()
     }
 
+    /// Moves it on to the end of `tick` without running it. The events that it misses happen next.
+    pub fn skip_to(&mut self, tick: Tick) {
+        if self.last_tick < tick {
+            self.errands.iter_mut().for_each(|errands| errands.postpone_events(self.last_tick, tick));
+            self.last_tick = tick;
+        }
+    }
+
     pub fn set_driver(&mut self, client_id: u64) {
         if self.body.driver != client_id {
             self.body.driver = client_id;

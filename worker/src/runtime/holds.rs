@@ -1,8 +1,6 @@
 //! Boarding and leaving carriers. Only a carrier's own worker moves an entity in or out, since only it knows
 //! exactly where the carrier is.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use foldhash::HashMap;
 use nebula_wire::glam::DVec3;
 use nebula_wire::{ContainerRef, Tick};
@@ -10,6 +8,7 @@ use nebula_world::World;
 
 use super::Worker;
 use super::conclude::HYSTERESIS_METRES;
+use super::simulate::guard;
 use super::subscriptions::GatewaySet;
 use crate::sdk::{EntityRef, Hold};
 use crate::stage::{Kinematics, Vantage, space_of};
@@ -95,9 +94,7 @@ impl Worker {
             }
             let rider = EntityRef { body, pose: body.pose(), vantage, space: carrier };
             let state = self.entities.body(carrier).and_then(|carrier| carrier.state.as_ref());
-            let admits =
-                catch_unwind(AssertUnwindSafe(|| state.is_some_and(|state| state.admits_rider(rider))));
-            if !admits.inspect_err(|_| self.metrics.game_panics.inc()).unwrap_or(false) {
+            if state.and_then(|state| guard(&self.metrics, || state.admits_rider(rider))) != Some(true) {
                 continue;
             }
             let inside = body.pose().in_space(world).inside(&outer);
@@ -132,6 +129,8 @@ impl Worker {
     }
 
     fn put_out(&mut self, index: usize, world: &World) {
+        // Undone later, it would go back into a hold that may be gone.
+        self.undo_bad_pose(index);
         let entity = &self.entities.owned[index];
         let vantage = Vantage { entities: &self.entities, world, tick: entity.last_tick };
         let Some((_, carrier)) = vantage.carriers(entity.body.container).next() else { return };

@@ -20,7 +20,7 @@ const MAX_HOPS: u8 = 3;
 const MAX_OWN_HOPS: u8 = 16;
 const REMEMBERED_CALLS: usize = 4096;
 const REMEMBERED_TICKS: i64 = 600;
-/// Calls that are waiting for their reply. Beyond this, the oldest time out.
+/// Calls that are waiting for their reply. Further ones time out.
 const MAX_ASKED: usize = 65_536;
 
 /// What a letter's arguments are. It comes before them in an `AuthorityCall`, after the sender.

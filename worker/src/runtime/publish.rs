@@ -11,6 +11,7 @@ use nebula_wire::{
 };
 use nebula_world::World;
 
+use super::simulate::guard;
 use super::subscriptions::GatewaySet;
 use super::{Entity, Worker, fields};
 use crate::stage::{Vantage, space_of};
@@ -191,7 +192,9 @@ impl Worker {
         );
         let position = body.transform.position;
         self.scratch.clear();
-        Writer::append(&mut self.scratch, |w| body.state().owner_state(w.put(&position)))?;
+        let write = || Writer::append(&mut self.scratch, |w| body.state().owner_state(w.put(&position)));
+        let Some(written) = guard(&self.metrics, write) else { return Ok(()) };
+        written?;
         let mut events = Vec::new();
         let state = OwnerState {
             net_id: body.id,

@@ -66,8 +66,10 @@ impl Entity {
         }
         let (state, now) = (self.body.state(), self.last_tick);
         let timers = (0..state.fields().len()).filter_map(|index| state.field_at(index).due());
-        let errands = self.errands.iter().flat_map(|errands| errands.ticks());
-        let until = timers.chain(errands).filter(|due| *due > now).min().unwrap_or(Tick(u64::MAX));
+        // One that is up may not have been asked yet: it was started in this very call, or between two runs.
+        let timers = timers.filter(|due| *due > now || now - *due < self.interval.into());
+        let errands = self.errands.iter().flat_map(|errands| errands.ticks()).filter(|due| *due > now);
+        let until = timers.chain(errands).min().unwrap_or(Tick(u64::MAX));
         self.rest = Rest::Asleep(Sleep { until, resume });
         (self.body.transform.velocity, self.body.transform.angular_velocity) = (Vec3::ZERO, Vec3::ZERO);
         self.sent.come_to_rest();

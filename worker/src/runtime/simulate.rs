@@ -6,6 +6,7 @@ use nebula_wire::{Now, OrphanKind, TICK_PERIOD, Tick, mix};
 use nebula_world::World;
 
 use super::Worker;
+use super::metrics::Metrics;
 use crate::sdk::Scene;
 use crate::sdk::erased::AnyState;
 use crate::sdk::handlers::Occasion;
@@ -87,7 +88,7 @@ impl Worker {
         self.metrics.skipped_ticks.inc_by((tick - self.tick) as u64);
         self.tick = tick;
         for entity in self.entities.owned.values_mut().filter(|entity| entity.last_tick < tick) {
-            entity.last_tick = tick;
+            entity.skip_to(tick);
             entity.inputs.iter_mut().for_each(|inputs| inputs.excuse_past());
         }
     }
@@ -101,7 +102,7 @@ impl Worker {
             for id in std::mem::take(&mut self.entities.newcomers) {
                 let Some((index, _, entity)) = self.entities.owned.get_full_mut(&id) else { continue };
                 self.metrics.authority_gap_ticks.inc_by((earliest - entity.last_tick).max(0) as u64);
-                entity.last_tick = entity.last_tick.max(earliest);
+                entity.skip_to(earliest);
                 self.directory.list(entity);
                 late.push(index);
             }
@@ -163,7 +164,7 @@ impl Worker {
         if is_steered {
             self.run_waiting_calls(index);
         }
-        if is_due {
+        if is_due && !self.entities.owned[index].despawned {
             self.with_state(index, world, |state, scene| state.run_tick(scene));
         }
     }
@@ -198,10 +199,14 @@ impl Worker {
     ) -> bool {
         let (game, prefab) = (self.game.clone(), self.entities.owned[index].body.prefab.id);
         let found = game.handlers.of_entity(prefab, method, &occasion).zip(self.topology.world().cloned());
-        found.is_some_and(|(handle, world)| {
-            self.with_state(index, &world, |state, scene| handle(state, scene, args, occasion).is_ok())
-                != Some(false)
-        })
+        let Some((handle, world)) = found else { return false };
+        // Two calls on one tick must not roll the same dice.
+        self.random = mix(self.random);
+        let random = self.random;
+        let run = |state: &mut dyn AnyState, scene: Scene<'_>| {
+            handle(state, Scene { random, ..scene }, args, occasion).is_ok()
+        };
+        self.with_state(index, &world, run) != Some(false)
     }
 
     /// Runs game code that belongs to no entity. None if it panicked.
@@ -215,7 +220,6 @@ impl Worker {
         self.guarded(tick, world, self.random, None, run)
     }
 
-    /// A panic costs the one call, which the panic hook has logged, and not the worker.
     #[inline]
     fn guarded<T>(
         &mut self,
@@ -237,6 +241,12 @@ impl Worker {
             random: mix(salt) ^ tick.0,
             running,
         };
-        catch_unwind(AssertUnwindSafe(|| run(scene))).inspect_err(|_| self.metrics.game_panics.inc()).ok()
+        guard(&self.metrics, || run(scene))
     }
+}
+
+/// Runs game code. A panic, which the panic hook has logged, costs the one call and not the worker.
+#[inline]
+pub(super) fn guard<T>(metrics: &Metrics, run: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(run)).inspect_err(|_| metrics.game_panics.inc()).ok()
 }

@@ -9,7 +9,7 @@ use nebula_wire::{ContainerRef, Reader, TICK_SECONDS, Tick, method_hash};
 
 use super::{Address, Call, EntityId, EntityRef, OutgoingCall, Packed, Player, PlayerId, Prefab, Scene};
 use crate::runtime::{Entity, Mail, Rest, StoreMail};
-use crate::stage::{MAX_REWIND_TICKS, Reach, Strike, Vantage, frame_in_space};
+use crate::stage::{Kinematics, MAX_REWIND_TICKS, Reach, Strike, Vantage, frame_in_space};
 
 /// The running entity and, by dereference, the [`Scene`] around it. Poses are in its own space: the
 /// world's or, while it is aboard a carrier, the carrier's.
@@ -55,20 +55,25 @@ impl<'a, P: Prefab> Context<'a, P> {
         self.entity_mut().body.transform.position = frame.to_local(position);
     }
 
-    /// Moves there, and off any carrier if that is outside its hold. Clients jump.
+    /// Moves there, and off each carrier whose hold that is outside, without taking on its speed. Clients jump.
     pub fn teleport(&mut self, position: DVec3) {
-        let (world, vantage) = (self.scene.world, self.vantage());
-        let hold = self.entities.body(self.space_id()).and_then(|carrier| carrier.prefab.hold);
-        if hold.is_some_and(|hold| hold.depth_of(position) >= 0.0) {
-            self.set_position(position);
-        } else {
-            // Straight into the new container, which keeps the precision of a far jump.
-            let mut motion = self.entity().body.pose().in_space(world);
-            motion.frame = vantage.space(self.space_id()).frame.child(position, motion.frame.rotation);
-            let container = ContainerRef::Static(world.container_at(motion.frame.origin));
-            self.entity_mut().body.place(container, &motion, world);
+        let (world, pose) = (self.scene.world, self.entity().body.pose());
+        let (mut container, mut motion) = (pose.container, pose.in_space(world));
+        motion.frame.origin = position;
+        for (carrier, outer) in self.vantage().carriers(container) {
+            if carrier.prefab.hold.is_some_and(|hold| hold.depth_of(motion.frame.origin) >= 0.0) {
+                break;
+            }
+            motion = motion.out_of(&Kinematics { frame: outer.in_space(world).frame, ..Kinematics::STILL });
+            container = outer.container;
         }
-        self.entity_mut().teleported = true;
+        if let ContainerRef::Static(index) = &mut container {
+            // Straight into the new container, which keeps the precision of a far jump.
+            *index = world.container_at(motion.frame.origin);
+        }
+        let entity = self.entity_mut();
+        entity.body.place(container, &motion, world);
+        entity.teleported = true;
     }
 
     #[inline]
@@ -213,7 +218,12 @@ impl<'a, P: Prefab> Context<'a, P> {
         due.filter_map(|payload| Reader::new(payload).get().ok()).collect()
     }
 
+    /// Is for clients to draw, and leaves the shape as it is.
+    ///
+    /// # Panics
+    /// If it is not finite.
     pub fn set_scale(&mut self, scale: Vec3) {
+        assert!(scale.is_finite(), "a {} cannot have a scale of {scale}", P::NAME);
         self.entity_mut().body.transform.scale = scale;
     }
 

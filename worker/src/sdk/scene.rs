@@ -50,7 +50,8 @@ impl<'a> Scene<'a> {
         self.space_id() != 0
     }
 
-    /// From 0 up to 1. In an entity's tick it depends only on the entity and the tick, so it replays.
+    /// From 0 up to 1. In an entity's tick it depends only on the entity and the tick, so it replays, and a
+    /// client can foresee it. In a handler it is different for every call.
     pub fn random(&mut self) -> f32 {
         self.random = mix(self.random);
         (self.random >> 40) as f32 / (1 << 24) as f32
@@ -120,14 +121,13 @@ impl<'a> Scene<'a> {
     /// The entity first ticks on the next tick.
     ///
     /// # Panics
-    /// If the prefab is not registered, the position is not finite or the carrier has no hold; or if no ids are
+    /// If the prefab is not registered, the pose or velocity is not finite, or the carrier has no hold; or if no ids are
     /// left, which takes 131,072 spawns in one process while the control plane is away.
     pub fn spawn<P: Prefab>(&mut self, spawn: Spawn<P>) -> EntityId {
         let name = P::NAME;
         let prefab = self.game.prefabs.get(&P::ID).filter(|prefab| prefab.type_id == TypeId::of::<P>());
         let prefab =
             prefab.unwrap_or_else(|| panic!("{name} is not registered: add .prefab::<{name}>() to the Game"));
-        assert!(spawn.position.is_finite(), "a {name} cannot spawn at {}", spawn.position);
         let space = spawn.carrier.map_or(self.space_id(), |carrier| carrier.0);
         let container = match space {
             0 => ContainerRef::Static(self.world.container_at(spawn.position)),
@@ -143,7 +143,16 @@ impl<'a> Scene<'a> {
         let mut body = Body::new(id, prefab.clone(), Box::new(spawn.state));
         body.place(container, &motion, self.world);
         (body.name, body.group, body.scene_id) = (spawn.name, spawn.group, spawn.scene_id);
-        self.entities.insert(Entity::new(body, self.tick), self.world);
+        let entity = Entity::new(body, self.tick);
+        // A later bad pose is undone, but this one has nothing to go back to.
+        assert!(
+            entity.has_sound_pose(),
+            "a {name} cannot spawn at {}, facing {} and moving at {}",
+            spawn.position,
+            spawn.rotation,
+            spawn.velocity
+        );
+        self.entities.insert(entity, self.world);
         EntityId(id)
     }
 
