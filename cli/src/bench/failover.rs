@@ -109,13 +109,14 @@ async fn trial(args: &Args, number: u32) -> Result<Seen> {
     let is_whole = |status: &Status| {
         status.totals.entities == population
             && status.workers.len() == 3
+            && status.workers.iter().all(|worker| worker.shadow.is_some())
             && status.leases[0].owner != status.leases[1].owner
     };
     mesh.until("the mesh to fill", is_whole).await?;
     // The fault falls at every phase of the heartbeat and the checkpoint.
     sleep(WARM_UP + Duration::from_secs(1) * number / args.trials).await;
 
-    let status = mesh.client.status().await?;
+    let status = mesh.until("the mesh to be whole", is_whole).await?;
     let worker = |id: Option<&String>| status.workers.iter().find(|worker| Some(&worker.id) == id);
     let victim = worker(status.leases[number as usize % 2].owner.as_ref()).context("a lease has no owner")?;
     let shadow = worker(victim.shadow.as_ref()).context("the worker has no shadow")?;

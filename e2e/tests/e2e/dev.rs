@@ -1,5 +1,6 @@
 //! `nebula-mesh dev`, and the operator's behaviour where local processes are enough to show it.
 
 pub mod backend;
+mod failover;
 mod lifecycle;
 mod scaling;

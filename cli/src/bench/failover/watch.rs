@@ -14,7 +14,7 @@ use nebula::glam::Vec3;
 use nebula_arena::movement::SPEED;
 use nebula_arena::{Crate, Input, Npc};
 use nebula_client::wire::{Now, Reader};
-use nebula_client::{Config, Connection, Event, Replica};
+use nebula_client::{Config, Connection, Event, LinkTrouble, Replica};
 use serde::Serialize;
 
 /// The share of full speed. A trial is over before a pawn leaves its container.
@@ -95,7 +95,7 @@ impl Log {
                 self.seen.stale_effects +=
                     u64::from(!is_return && self.failed_at.is_some() && setback > 0.001);
             }
-            Event::Reconnecting(_) | Event::Ended(_) => self.seen.disconnects += 1,
+            Event::Reconnecting(LinkTrouble::Lost(_)) | Event::Ended(_) => self.seen.disconnects += 1,
             _ => {}
         }
     }
