@@ -13,11 +13,13 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::{PipeId, PipeOrder, Worker};
 
 const MAX_ACCEPTED: usize = 256;
+/// Out of file descriptors, accepting fails at once, again and again.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// Anyone who reaches the port can send a first frame. If it is not a sound greeting, the worker closes the pipe.
 const MAX_GREETING_BYTES: u32 = 1024;
 const MAX_FRAME_BYTES: u32 = 1 << 30;
@@ -106,11 +108,15 @@ async fn accept(listener: TcpListener, mailbox: Mailbox) {
     let places = Arc::new(Semaphore::new(MAX_ACCEPTED));
     for pipe in (1..).step_by(2) {
         let Ok(place) = places.clone().acquire_owned().await else { return };
-        let (stream, mailbox) = (listener.accept().await.map(|(stream, _)| stream), mailbox.clone());
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        let mailbox = mailbox.clone();
         tokio::spawn(async move {
             let (sender, frames) = mpsc::channel(QUEUED_FRAMES);
             if mailbox.post(pipe, Event::Accepted(sender)).await.is_ok() {
-                serve(stream, pipe, frames, mailbox).await;
+                serve(Ok(stream), pipe, frames, mailbox).await;
             }
             drop(place);
         });

@@ -106,6 +106,13 @@ impl Ledger {
         (waiting, take(&mut self.saves.restored))
     }
 
+    /// An entity at rest makes no save to be refused, and would play on.
+    pub fn announce_erasure(&mut self, net_id: u64) {
+        for worker in self.rows.workers.keys().cloned().collect::<Vec<_>>() {
+            self.tell(Role::Worker, &worker, FromLedger::Archived(Archived::Erased(net_id)));
+        }
+    }
+
     pub(super) fn queue_saves(&mut self, worker: String, batch: SaveBatch) {
         self.saves.waiting.retain(|(sender, _)| *sender != worker);
         self.saves.waiting.push_back((worker, batch));

@@ -128,6 +128,8 @@ pub enum Archived {
     Flush(u64),
     /// Entities to bring back, each carrier before its riders.
     Restore(Vec<SavedEntity>),
+    /// The back end has deleted the row of this net id.
+    Erased(u64),
 }
 
 mod encoding {

@@ -70,3 +70,12 @@ fn a_commit_that_is_too_large_to_save_changes_nothing() {
     assert_eq!(game.state::<Trader>(ada).outcomes, [Outcome::Declined as u8]);
     assert_eq!((bag(&mut game, ada), game.find("cargo")), (vec![], Some(keg)));
 }
+
+#[test]
+fn an_erased_entity_leaves_play_though_it_is_at_rest() {
+    let mut game = quiet().start();
+    let stall = game.all::<Stall>()[0].id();
+    game.run(1.5);
+    game.sim.ledger().announce_erasure(stall.0);
+    game.until("the stall to go", |game| game.get(stall).is_none());
+}

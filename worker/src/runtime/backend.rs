@@ -26,6 +26,7 @@ type Marks = [u64; 3];
 
 struct Receipt {
     report: Report,
+    entity: u64,
     tick: Tick,
     save: Option<Ticket>,
 }
@@ -44,6 +45,11 @@ impl Backend {
         let values = Json::Object(game.backend.defaults.clone());
         let settings = game.backend.make_settings.as_ref().and_then(|make| make(&values).ok());
         Self { settings, values, receipts: BTreeMap::new(), waiting: BTreeMap::new() }
+    }
+
+    /// The store refused the entity's save, so its commands have yet to take effect.
+    pub fn forget_receipts_of(&mut self, entity: u64) {
+        self.receipts.retain(|_, receipt| receipt.entity != entity);
     }
 
     fn with_setting(&self, game: &Game, name: &str, value: &Json) -> Result<(Json, Box<dyn Any>), String> {
@@ -178,11 +184,11 @@ impl Worker {
         put_marks(&mut entity.body, &marks);
         entity.touched = true;
         let (tick, is_persistent) = (entity.last_tick + 1, entity.body.prefab.is_persistent);
-        let save = self.save_now(index, &world);
+        let (entity, save) = (entity.body.id, self.save_now(index, &world));
         // One that cannot be saved just now is sent again.
         if save.is_some() || !is_persistent {
             let report = Report::Delivered { id, sequence, rejection };
-            self.backend.receipts.insert(sequence, Receipt { report, tick, save });
+            self.backend.receipts.insert(sequence, Receipt { report, entity, tick, save });
         }
     }
 

@@ -123,6 +123,7 @@ impl Worker {
         match message {
             Archived::Receipt(receipt) => self.on_receipt(now, *receipt),
             Archived::Restore(rows) => self.saves.strays.extend(rows),
+            Archived::Erased(id) => self.disown(id),
             Archived::Flush(round) => {
                 self.saves.flush = Flush::Asked(round);
                 self.saves.probes.forget_answers();
@@ -375,6 +376,13 @@ impl Worker {
         }
     }
 
+    fn disown(&mut self, id: u64) {
+        if let Some(entity) = self.entities.owned.get_mut(&id) {
+            tracing::info!(entity = id, "despawning an entity whose saved state was deleted or taken over");
+            entity.despawned = true;
+        }
+    }
+
     fn on_receipt(&mut self, now: Now, receipt: Receipt) {
         let Some(Batch { request, .. }) = self.saves.batch.take_if(|batch| batch.request.id == receipt.id)
         else {
@@ -393,13 +401,8 @@ impl Worker {
             self.mark_all_parts_as_changed();
         }
         for id in receipt.disowned {
-            if let Some(entity) = self.entities.owned.get_mut(&id) {
-                tracing::info!(
-                    entity = id,
-                    "despawning an entity whose saved state was deleted or taken over"
-                );
-                entity.despawned = true;
-            }
+            self.backend.forget_receipts_of(id);
+            self.disown(id);
         }
         self.saves.probes.note_answers(request.probes, receipt.found);
         self.fill_parts(receipt.parts);

@@ -9,7 +9,7 @@ use nebula_api::backend::{Address, Export, Question, Scope};
 
 use super::access::Caller;
 use super::backend::{ask, audit};
-use super::{Failure, Routes, saved_entity};
+use super::{Failure, Routes, call, saved_entity};
 use crate::archive::{Job, Lookup};
 
 type Target = Result<Path<Address>, PathRejection>;
@@ -27,8 +27,9 @@ pub async fn export(route: Routes, caller: Caller, address: Target) -> Result<Js
 pub async fn erase(route: Routes, caller: Caller, address: Target) -> Result<StatusCode, Failure> {
     caller.require(Scope::Delete)?;
     let Path(address) = address?;
-    find(&route, &address, Job::Erase).await?;
+    let net_id = find(&route, &address, Job::Erase).await?.net_id;
     audit(&caller, "deleted an entity", &address.to_string());
+    call(route, move |ledger| ledger.announce_erasure(net_id)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
