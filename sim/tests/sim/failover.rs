@@ -181,12 +181,14 @@ fn of_two_workers_that_cannot_reach_each_other_one_is_replaced() {
     for is_one_way in [false, true] {
         let mut sim = playing(Setup { warm: 1, ..Setup::default() });
         let (before, ends) = (ids(&sim), ["c0", "c1"].map(|container| sim.owner_of(container)));
-        let [a, b] = ends.clone().map(|id| sim.host_of(&id));
-        sim.network.cut.extend([(a, b), (b, a)].into_iter().take(if is_one_way { 1 } else { 2 }));
+        sim.cut(&ends[0], &ends[1]);
+        if !is_one_way {
+            sim.cut(&ends[1], &ends[0]);
+        }
         let took =
             sim.until("a verdict", |sim| ["c0", "c1"].map(|container| sim.owner_of(container)) != ends);
         assert!((1500..3000).contains(&took.as_millis()), "{took:?}");
-        sim.network.cut.clear();
+        sim.reconnect();
         assert_only_a_rubber_band(&mut sim, &before, 3000);
     }
 }
