@@ -1,6 +1,9 @@
 //! Crashes while the store and the shadow disagree.
 
+use std::cell::Cell;
+
 use nebula::Outcome;
+use nebula_api::ToLedger;
 use nebula_api::backend::{CommandRequest, CommandState};
 use nebula_sim::{Harness, Tester};
 use serde_json::json;
@@ -35,6 +38,34 @@ fn a_trade_stays_whole_when_a_player_leaves_at_once_and_only_the_shadow_hears() 
         let ada = game.come_back(ada);
         assert_eq!((bag(&mut game, ada), game.find("cargo")), (vec![1], None), "{pause} s, {outage} s");
     }
+}
+
+#[test]
+fn a_restorer_saves_an_unacknowledged_trade_in_one_batch() {
+    thread_local!(static IS_WHOLE: Cell<Option<bool>> = const { Cell::new(None) });
+    let mut game = quiet().start();
+    let (ada, keg) = (game.join::<Trader>("Ada"), game.find("cargo").unwrap());
+    game.until("every worker to have a shadow", |game| game.sim.is_protected());
+    let worker = game.sim.owner_of("c0");
+    game.call(ada, &Bottle { keg, spills: false });
+    game.until("the trade", |game| game.find("refill").is_some());
+    game.sim.stop_control_plane();
+    game.run(0.3);
+    game.sim.kill(&worker);
+
+    game.sim.tamper(|message| {
+        if let ToLedger::Save(batch) = &message
+            && batch.saves.iter().any(|row| row.deleted)
+        {
+            let has_bag = batch.saves.iter().any(|row| row.is_player() && !row.parts.is_empty());
+            let has_refill = batch.saves.iter().any(|row| row.name.as_deref() == Some("refill"));
+            IS_WHOLE.set(Some(has_bag && has_refill));
+        }
+        Some(message)
+    });
+    game.sim.start_control_plane();
+    game.until("the keg's tombstone", |_| IS_WHOLE.get().is_some());
+    assert_eq!(IS_WHOLE.get(), Some(true));
 }
 
 #[test]
