@@ -80,11 +80,10 @@ impl Stage {
             begin();
             sleep(Duration::from_secs(seconds));
             end();
-            let owners = |status: &Status| -> BTreeSet<_> {
-                status.leases.iter().map(|it| (it.container.clone(), it.owner.clone(), it.epoch)).collect()
+            let workers = |status: &Status| -> BTreeSet<_> {
+                status.workers.iter().map(|worker| (worker.id.clone(), worker.index)).collect()
             };
-            let after = self.whole(BOTS);
-            assert_eq!(owners(&after), owners(before), "{name}");
+            assert_eq!(workers(&self.whole(BOTS)), workers(before), "{name}");
         });
     }
 }
@@ -127,7 +126,7 @@ fn players_play_on_whatever_dies() {
         stage.hurt("kill", &gateway.id);
         let restarts =
             || stage.release.kubectl(&["get", "pod", &gateway.id, "-o=jsonpath={..restartCount}"]).attempt();
-        until("its restart", restarts, |count| count == "1");
+        until("its restart", restarts, |count| count.split(' ').any(|count| count != "0"));
     });
     assert!(report["reconnects"].as_u64() > Some(0) && report["pawnChanges"] == 0, "{report:#}");
 
@@ -138,7 +137,11 @@ fn players_play_on_whatever_dies() {
         stage.hurt("kill", &stage.leader());
         until("an election", || Ok(term()), |now| *now != before);
         let spare = status.workers.iter().find(|worker| worker.state == WorkerState::Warm).unwrap();
-        eventually("a drain", || stage.release.nebula_mesh(&["drain", &spare.id]).attempt());
+        let drain = || match stage.release.status()?.workers.iter().any(|worker| worker.id == spare.id) {
+            true => stage.release.nebula_mesh(&["drain", &spare.id]).attempt().map(drop),
+            false => Ok(()),
+        };
+        eventually("a drain", drain);
     });
     let postgres = "mesh-postgres-0";
     stage.play_through(

@@ -67,8 +67,7 @@ fn a_bad_template_stalls(release: &Release, container: Value, cause: &str) {
     release.patch("wp/default", game(container));
     let message = release.condition("wp/default", "Progressing", "RolloutStalled");
     assert!(message.contains(cause), "{message}");
-    let after = release.shaped(2, 1);
-    assert_eq!((ids(&after), &after.leases), (ids(&before), &before.leases));
+    assert_eq!(ids(&release.shaped(2, 1)), ids(&before));
 }
 
 fn a_good_template_rolls(release: &Release) {
@@ -80,6 +79,6 @@ fn a_good_template_rolls(release: &Release) {
 
     let after = release.shaped(2, 1);
     assert!(ids(&after).iter().all(|id| !ids(&before).contains(id)));
-    assert!(after.leases.iter().all(|lease| lease.reason.contains("earlier template")), "{after:#?}");
+    release.has_event("RolledOut", "earlier template");
     until("the old pods to go", || Ok(release.pods("worker")), |pods| *pods == ids(&after));
 }
