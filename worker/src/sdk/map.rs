@@ -10,11 +10,13 @@ use super::state::Field;
 use super::value::Type;
 
 /// A sorted map. Read it as a `BTreeMap`. As a `replicated` field, it sends clients only the keys that changed.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Map<K, V> {
     entries: BTreeMap<K, V>,
     /// None until the map is first replicated, so that a map that never is remembers nothing.
     changed: Option<BTreeSet<K>>,
+    /// Its address then. Swapped into another field, its changes say nothing of what that field held.
+    sent_from: usize,
 }
 
 impl<K: Ord + Clone, V> Map<K, V> {
@@ -48,15 +50,32 @@ impl<K: Ord + Clone, V> Map<K, V> {
     }
 }
 
+impl<K, V> Map<K, V> {
+    fn of(entries: BTreeMap<K, V>) -> Self {
+        Self { entries, changed: None, sent_from: 0 }
+    }
+
+    /// None if it was assigned afresh, and so has no record of what the old one held.
+    fn changes(&self) -> Option<&BTreeSet<K>> {
+        self.changed.as_ref().filter(|_| self.sent_from == std::ptr::from_ref(self).addr())
+    }
+}
+
 impl<K, V> Default for Map<K, V> {
     fn default() -> Self {
-        Self { entries: BTreeMap::new(), changed: None }
+        Self::of(BTreeMap::new())
+    }
+}
+
+impl<K: Clone, V: Clone> Clone for Map<K, V> {
+    fn clone(&self) -> Self {
+        Self::of(self.entries.clone())
     }
 }
 
 impl<K: Ord, V> FromIterator<(K, V)> for Map<K, V> {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
-        Self { entries: entries.into_iter().collect(), changed: None }
+        Self::of(entries.into_iter().collect())
     }
 }
 
@@ -80,8 +99,7 @@ pub trait MapField {
 
 impl<K: Value + Ord + Clone, V: Value> MapField for Map<K, V> {
     fn has_changes(&self) -> bool {
-        // A map that was assigned afresh has no record of what the old one held.
-        self.changed.as_ref().is_none_or(|changed| !changed.is_empty())
+        self.changes().is_none_or(|changed| !changed.is_empty())
     }
 
     fn write_all(&self, w: &mut Writer<'_>) {
@@ -90,13 +108,18 @@ impl<K: Value + Ord + Clone, V: Value> MapField for Map<K, V> {
     }
 
     fn write_changes(&mut self, w: &mut Writer<'_>) {
-        let Some(changed) = self.changed.replace(BTreeSet::new()) else { return self.write_all(w) };
-        w.put(&false).length::<u32>(changed.len());
-        changed.iter().for_each(|key| write_op(key, self.entries.get(key), w));
+        match self.changes() {
+            Some(changed) => {
+                w.put(&false).length::<u32>(changed.len());
+                changed.iter().for_each(|key| write_op(key, self.entries.get(key), w));
+            }
+            None => self.write_all(w),
+        }
+        self.mark_sent();
     }
 
     fn mark_sent(&mut self) {
-        self.changed = Some(BTreeSet::new());
+        (self.changed, self.sent_from) = (Some(BTreeSet::new()), std::ptr::from_ref(self).addr());
     }
 
     fn apply(&mut self, entry: &nebula_wire::MapEntry<'_>) -> Result<(), DecodeError> {
@@ -140,5 +163,30 @@ impl<K: Value + Ord + Clone, V: Value> Field for Map<K, V> {
 
     fn as_map(&mut self) -> Option<&mut dyn MapField> {
         Some(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_map_that_is_swapped_or_copied_in_is_sent_whole() {
+        let sent = |write: &mut dyn FnMut(&mut Writer<'_>)| {
+            let mut bytes = Vec::new();
+            Writer::append(&mut bytes, write).unwrap();
+            bytes
+        };
+        let mut maps: [Map<u8, u8>; 2] = [1, 2].map(|key| [(key, 7)].into_iter().collect());
+        maps.iter_mut().for_each(Map::mark_sent);
+        let backup = maps[0].clone();
+        maps.swap(0, 1);
+        for map in &mut maps {
+            assert!(map.has_changes());
+            assert_eq!(sent(&mut |w| map.write_changes(w)), sent(&mut |w| map.write_all(w)));
+            assert!(!map.has_changes());
+        }
+        maps[0] = backup;
+        assert!(maps[0].has_changes());
     }
 }
