@@ -89,7 +89,13 @@ fn a_lease_is_not_active_until_its_content_has_loaded() {
         (yard.rows().leases["c0"].state, yard.worker_of(thing)),
         (LeaseState::Assigning, Some(&*owner))
     );
-    assert_eq!(yard.metric("nebula_worker_content_failures_total"), 1);
+    // The target tried once, and so did the new spare, which keeps the owner's shadow.
+    let rows = &yard.rows().workers;
+    assert!(
+        rows[&owner].care.shadow.iter().chain(&rows[&owner].care.next_shadow).any(|id| *id != spare),
+        "{rows:?}"
+    );
+    assert_eq!(yard.metric("nebula_worker_content_failures_total"), 2);
 
     is_broken.store(false, Ordering::Relaxed);
     yard.until("the move", |sim| sim.worker_of(thing) == Some(&spare));
