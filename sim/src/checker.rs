@@ -1,6 +1,6 @@
 //! The mesh's first three rules, checked on the workers' own tables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use nebula_wire::Tick;
 
@@ -32,6 +32,8 @@ pub(crate) struct Checker {
     /// The last tick on which a worker was down, out of touch or being recovered.
     upset_at: Option<Tick>,
     verdict_at: Option<Tick>,
+    /// The incarnations that have no copy. Others may go on handing them entities until they hear of the verdict.
+    written_off: BTreeSet<u32>,
     /// The first breach of each rule by each entity.
     pub violations: BTreeMap<(&'static str, u64), String>,
     /// The most ticks that a crash has undone for one entity.
@@ -68,6 +70,8 @@ impl Checker {
     /// What the dead had, and what is in no worker just now, may be lost. Its epochs must still rise.
     pub fn write_off(&mut self, nodes: &[Node], present: Tick) {
         self.double_faults += 1;
+        self.written_off
+            .extend(nodes.iter().filter(|node| node.is_condemned).filter_map(|node| node.incarnation));
         self.upset(present);
         let is_at_risk = |known: &&mut Known| nodes[known.worker].is_condemned || known.seen_at < present;
         self.entities
@@ -85,6 +89,18 @@ impl Checker {
             self.upset(present);
         }
         let is_calm = !(ails || is_recent);
+
+        for node in
+            nodes.iter().filter(|node| node.incarnation.is_some_and(|it| self.written_off.contains(&it)))
+        {
+            let Process::Worker(process) = &node.process else { continue };
+            for (entity, epoch, _) in process.owned() {
+                if let Some(known) = self.entities.get_mut(&entity.id().0).filter(|known| known.epoch < epoch)
+                {
+                    (known.lasts, known.ticks) = (false, 0);
+                }
+            }
+        }
 
         let mut breach = |rule, id, detail: String| _ = self.violations.entry((rule, id)).or_insert(detail);
         // What a condemned worker still believes does not matter, as long as nobody listens to it.

@@ -149,10 +149,11 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (back_ms, lost_ms) = self.fault.targets();
         writeln!(f, "{} of {} trials met the targets", self.met, self.trials.len())?;
-        let times: [(_, _, fn(&Seen) -> f64); 2] =
-            [("back on clients", back_ms, |seen| seen.back_ms), ("state lost", lost_ms, |seen| seen.lost_ms)];
-        for (name, target, of) in times {
-            let mut sorted: Vec<f64> = self.trials.iter().map(of).collect();
+        let (backs, losses): (Vec<f64>, Vec<f64>) =
+            self.trials.iter().map(|seen| (seen.back_ms, seen.lost_ms)).unzip();
+        for (name, target, mut sorted) in
+            [("back on clients", back_ms, backs), ("state lost", lost_ms, losses)]
+        {
             sorted.sort_by(f64::total_cmp);
             let (median, worst) = (sorted[sorted.len() / 2], sorted[sorted.len() - 1]);
             writeln!(f, "{name:16} median {median:.0} ms, worst {worst:.0} ms, target {target:.0} ms")?;

@@ -110,12 +110,16 @@ impl Ledger {
         bereaved.collect::<Vec<_>>().into_iter().for_each(|row| self.update_worker(row));
         self.complaints.last.remove(&dead.id);
 
-        // Even with no copy, someone must see to the entities that were on their way to it.
-        let shadow = dead.care.shadow.as_ref().and_then(|id| self.rows.workers.get(id));
+        // Even if it left of its own accord or has no copy, someone must see to the entities that were on their way to it.
+        let shadow = dead
+            .care
+            .shadow
+            .as_ref()
+            .filter(|_| cause != Cause::Left)
+            .and_then(|id| self.rows.workers.get(id));
         let able = self.rows.workers.values().filter(|row| row.care.port.is_some());
         let stand_in = able.min_by_key(|row| (row.draining, row.pool != dead.pool, self.is_absent(&row.id)));
-        let mut restorer =
-            shadow.or(stand_in).filter(|_| cause != Cause::Left && dead.care.port.is_some())?.clone();
+        let mut restorer = shadow.or(stand_in).filter(|_| dead.care.port.is_some())?.clone();
         let casualty =
             Casualty { index: dead.index, incarnation: dead.incarnation, was_ward: shadow.is_some() };
         tracing::info!(worker = dead.id, restorer = restorer.id, has_copy = casualty.was_ward, "restoring");

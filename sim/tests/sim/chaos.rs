@@ -117,7 +117,7 @@ fn weather(usual: u64, once_failed: &[u64], run: fn(u64) -> Result<Sim, String>)
 
 #[test]
 fn play_goes_on_through_any_storm() {
-    weather(10, &[2, 12, 13, 198], |seed| play(seed, Safeguards::default(), Some));
+    weather(10, &[2, 12, 13, 198, 538], |seed| play(seed, Safeguards::default(), Some));
 }
 
 #[test]

@@ -128,3 +128,19 @@ fn a_pool_scales_to_zero_and_wakes_for_a_waiting_player() {
     assert_eq!(sim.workers().count(), 1);
     sim.assert_rules_held();
 }
+
+#[test]
+fn a_transfer_that_never_reached_a_worker_outlives_that_workers_drain() {
+    let mut sim = Sim::new(Setup { warm: 1, ..Setup::default() });
+    sim.join(1);
+    let (from, to) = (sim.owner_of("c0"), sim.owner_of("c1"));
+    sim.players[0].route = vec![at(10.0, 0.0)];
+    sim.until("the seam", |sim| sim.players[0].position().is_some_and(|it| it.x > -0.5));
+    sim.cut(&from, &to);
+    sim.until("the transfer", |sim| sim.metric("nebula_handovers_total") == 1);
+    sim.terminate(&to);
+    sim.until("it to leave", |sim| !sim.is_alive(&to));
+    sim.until("the pawn to walk on", |sim| sim.players[0].position().is_some_and(|it| it.x > 5.0));
+    assert_eq!((sim.players[0].pawn_changes, sim.metric("nebula_shadow_restored_entities_total")), (0, 1));
+    sim.assert_rules_held();
+}

@@ -60,8 +60,11 @@ impl Worker {
             }
         }
         self.save_together(&case.estate.committed, &world);
-        self.metrics.recovery_seconds.observe((now.mono - case.opened).as_secs_f64());
-        tracing::info!(entities = count, "restored a dead worker's entities");
+        // A worker that has drained usually leaves nothing to restore.
+        if count > 0 || case.estate.mark.is_whole {
+            self.metrics.recovery_seconds.observe((now.mono - case.opened).as_secs_f64());
+            tracing::info!(entities = count, "restored a dead worker's entities");
+        }
     }
 
     fn unpack_copy(&self, now: Now, copy: &Likeness, world: &World) -> Result<Unpacked, DecodeError> {
