@@ -97,7 +97,7 @@ fn what_stops_a_start_is_named_in_one_message() {
     std::fs::write(directory.path().join("bad.yaml"), file).unwrap();
     assert_eq!(
         refusal(&["--free-ports", "-f", "bad.yaml"]),
-        "error: bad.yaml:5: unknown key `centre`; did you mean `center`?"
+        "error: bad.yaml:5: unknown key `centre`; did you mean `center`? (in the container \"a\")"
     );
 
     let port = free_port();

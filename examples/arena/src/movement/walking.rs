@@ -102,7 +102,9 @@ pub fn walk(walker: &mut Walker, input: &Input, obstacles: &Obstacles) {
             (momentum.drift.y, momentum.is_grounded) = (0.0, true);
         }
     }
-    walker.velocity = ((walker.position - start) / TICK).as_vec3();
+    // Rounding must not give a pawn at rest a velocity.
+    let velocity = ((walker.position - start) / TICK).as_vec3();
+    walker.velocity = velocity.map(|speed| if speed.abs() < 1e-3 { 0.0 } else { speed });
 }
 
 /// What keeps a pawn that is `apart` from another out of it. Both move in the same tick, so each may close only
