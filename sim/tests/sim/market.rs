@@ -131,7 +131,7 @@ calls! {
     Smash { pub name: String }
     Sail { pub speed: f64 }
     Bottle { pub keg: EntityId, pub spills: bool }
-    Hoard { pub keg: EntityId }
+    Hoard { pub keg: EntityId, pub items: u32 }
 }
 
 fn sell(seller: &mut Stall, buyer: &mut Stall) -> Option<()> {
@@ -194,9 +194,9 @@ pub fn game(books: Rc<Books>) -> Game {
         .on_call(|_: &mut Trader, cx, bottle: Bottle| cx.commit(&[bottle.keg], &bottle))
         .on_commit(bottle)
         .on_call(|_: &mut Trader, cx, hoard: Hoard| cx.commit(&[hoard.keg], &hoard))
-        .on_commit(|trader: &mut Trader, _, Hoard { keg }, party| {
+        .on_commit(|trader: &mut Trader, _, Hoard { keg, items }, party| {
             party.despawn(keg);
-            trader.bag.get_mut().map(|bag| bag.resize(1 << 18, 0)).is_some()
+            trader.bag.get_mut().map(|bag| bag.resize(items as usize, 0)).is_some()
         })
         .on_reply(|trader: &mut Trader, _, _: Hoard, outcome| trader.outcomes.push(outcome as u8))
         .on_command(|trader: &mut Trader, _, Pocket { item }| {

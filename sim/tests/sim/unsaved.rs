@@ -96,10 +96,28 @@ fn a_command_has_lazy_fields_at_hand_and_changes_them_once_whichever_tick_its_wo
 fn a_commit_that_is_too_large_to_save_changes_nothing() {
     let mut game = quiet().start();
     let (ada, keg) = (game.join::<Trader>("Ada"), game.find("cargo").unwrap());
-    game.call(ada, &Hoard { keg });
+    game.call(ada, &Hoard { keg, items: 1 << 18 });
     game.until("the outcome", |game| !game.state::<Trader>(ada).outcomes.is_empty());
     assert_eq!(game.state::<Trader>(ada).outcomes, [Outcome::Declined as u8]);
     assert_eq!((bag(&mut game, ada), game.find("cargo")), (vec![], Some(keg)));
+}
+
+#[test]
+fn a_crash_does_not_split_a_commit_that_is_too_large_to_hand_over() {
+    let outcomes = (0..24u8).step_by(3).map(|ticks| {
+        let mut game = quiet().start();
+        let (ada, keg) = (game.join::<Trader>("Ada"), game.find("cargo").unwrap());
+        game.until("the shadows", |game| game.sim.is_protected());
+        let worker = game.sim.owner_of("c0");
+        game.call(ada, &Hoard { keg, items: 30_000 });
+        game.run(f32::from(ticks) / 60.0);
+        game.sim.kill(&worker);
+        game.run(2.0);
+        let outcome = (bag(&mut game, ada).len(), game.find("cargo").is_some());
+        assert!([(0, true), (30_000, false)].contains(&outcome), "{outcome:?} after {ticks} ticks");
+        outcome
+    });
+    assert_eq!(outcomes.collect::<std::collections::BTreeSet<_>>().len(), 2);
 }
 
 #[test]

@@ -44,7 +44,7 @@ impl PrefabInfo {
     }
 }
 
-/// A shadow gets maps apart from the rest, and has no use for history.
+/// A shadow gets fields and maps apart from the rest, at any size, and has no use for history.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Detail {
     Whole,
@@ -88,10 +88,11 @@ impl Snapshots {
     ) -> Result<EntitySpawn<'a>, EncodeError> {
         let body = &mut entity.body;
         self.named_maps.clear();
+        self.saved.clear();
         if detail == Detail::Whole {
             self.all_maps(body)?;
+            self.all_fields(body)?;
         }
-        self.all_fields(body)?;
         let (prefab, name) = (body.prefab.name.to_string(), body.name.as_deref().map(String::from));
         self.label.clear();
         Writer::append(&mut self.label, |w| Label { prefab, name, tick: entity.last_tick }.write(w))?;

@@ -300,6 +300,7 @@ impl Worker {
             let here = Leaving { worker: self.links.me.index, crossing: false };
             self.pack_transfer(now, index, here, Detail::Lean, world, buffer)?;
             Entry::Whole { epoch, transfer: buffer }.append(id, frame);
+            Entry::Fields(self.snapshots.all_fields(&mut self.entities.owned[index].body)?).append(id, frame);
         }
 
         let entity = &mut self.entities.owned[index];
