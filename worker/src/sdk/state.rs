@@ -16,7 +16,8 @@ use super::{PlayerId, Value};
 /// | `#[state(synced)]` | As sync state: all that see the entity or, for a [`Shared`](crate::Shared), its members |
 /// | `#[state(owner_only)]` | As sync state: the player whose pawn it is |
 ///
-/// Sync state takes two options. `sequenced` sends changes unreliably, and the value again every 30 ticks.
+/// Sync state takes two options. `sequenced` sends changes unreliably, and the value again every 30 ticks,
+/// or 210 while the entity sleeps.
 /// `behavior = N` sets its index on the wire, which is otherwise its position among the synced fields.
 ///
 /// `persistent` goes with any of these, or alone. Such a field is [saved](crate::guide::saving), by its name.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nebula_api::{Status, WorkerState};
 use nebula_e2e::dev::row;
@@ -133,9 +133,15 @@ fn players_play_on_whatever_dies() {
     stage.play_unharmed("both leaders are killed", |status| {
         let term = || stage.release.psql("SELECT term FROM leadership");
         let (before, operator) = (term(), status.operator.clone().unwrap());
+        let begun = Instant::now();
         stage.hurt("kill", &operator);
-        stage.hurt("kill", &stage.leader());
+        let is_replaced = |now: &Status| now.operator.as_ref().is_some_and(|it| *it != operator);
+        until("the standby operator", || stage.release.status(), is_replaced);
+        println!("the standby operator led within {:.1?}", begun.elapsed());
+        let (leader, begun) = (stage.leader(), Instant::now());
+        stage.hurt("kill", &leader);
         until("an election", || Ok(term()), |now| *now != before);
+        println!("another control plane led within {:.1?}", begun.elapsed());
         let spare = status.workers.iter().find(|worker| worker.state == WorkerState::Warm).unwrap();
         let drain = || match stage.release.status()?.workers.iter().any(|worker| worker.id == spare.id) {
             true => stage.release.nebula_mesh(&["drain", &spare.id]).attempt().map(drop),
@@ -149,8 +155,15 @@ fn players_play_on_whatever_dies() {
         || stage.hurt("freeze", postgres),
         || stage.hurt("thaw", postgres),
     );
-    // Kubelets are slow to start pods for a while afterwards, which would hold up every other test.
     if std::env::var_os("E2E_SOAK_SECONDS").is_some() {
+        for part in ["controlplane", "operator"] {
+            let scale = |replicas| {
+                let deployment = format!("deployment/mesh-{part}");
+                stage.release.kubectl(&["scale", &deployment, "--replicas", replicas]).succeeds();
+            };
+            stage.play_through(&format!("no {part} runs"), || scale("0"), || scale("2"));
+        }
+        // Kubelets are slow to start pods for a while afterwards, which would hold up every other test.
         stage.play_through(
             "the API server is down",
             || fault(&["apiserver", "stop"]),
