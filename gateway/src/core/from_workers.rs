@@ -114,6 +114,10 @@ impl Gateway {
                 }
                 _ => self.metrics.unexpected.inc(),
             },
+            Message::EntitySpawn(EntitySpawn { net_id, .. }) if self.topology.worker(worker).is_none() => {
+                self.on_entity_message(now, worker, delivery, &message, bytes)?;
+                self.after_posthumous_spawn(now, net_id, worker);
+            }
             message => return self.on_entity_message(now, worker, delivery, &message, bytes),
         }
         Ok(())

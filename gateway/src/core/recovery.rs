@@ -20,14 +20,25 @@ impl Gateway {
             None => replica.route == worker,
         };
         let bereft = self.replicas.iter().filter(|(_, replica)| is_bereft(replica)).map(|(slot, _)| slot);
-        let has_restorer = self.topology.restorer_of(worker).is_some();
         for slot in bereft.collect::<Vec<_>>() {
-            let replica = &self.replicas[slot];
-            if has_restorer {
-                self.mourn(now, slot, worker);
-            } else if replica.route == worker && replica.transit.is_none_or(|transit| transit.to == worker) {
-                self.remove_replica(now, slot, true);
-            }
+            self.bereave(now, slot, worker);
+        }
+    }
+
+    /// A spawn that was held until after its worker's death must not leave the entity looking settled.
+    pub(super) fn after_posthumous_spawn(&mut self, now: Now, net_id: u64, dead: u16) {
+        let is_settled = |replica: &Replica| replica.worker == dead && replica.transit.is_none();
+        if let Some(slot) = self.replicas.slot_of(net_id).filter(|slot| is_settled(&self.replicas[*slot])) {
+            self.bereave(now, slot, dead);
+        }
+    }
+
+    fn bereave(&mut self, now: Now, slot: ReplicaSlot, dead: u16) {
+        let replica = &self.replicas[slot];
+        if self.topology.restorer_of(dead).is_some() {
+            self.mourn(now, slot, dead);
+        } else if replica.route == dead && replica.transit.is_none_or(|transit| transit.to == dead) {
+            self.remove_replica(now, slot, true);
         }
     }
 

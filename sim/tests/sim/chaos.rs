@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use nebula::{EntityRef, Safeguards};
 use nebula_api::{ToLedger, WorkerRegistration};
+use nebula_client::Replica;
 use nebula_sim::game::Walker;
 use nebula_sim::{Player, Setup, Sim};
 use nebula_world::WorldSpec;
@@ -38,7 +39,10 @@ fn ailment_of_play(sim: &Sim) -> Option<String> {
         Some(format!("there are {walkers} walkers, and the pawns {pawns:?}"))
     } else if let Some(player) = sim.players.iter().find(|player| !is_playing(player)) {
         let (seen, status) = (player.client.view().replicas().len(), player.client.join_status());
-        Some(format!("on {:?} a player sees {seen} of {all}: {status:?}, {:?}", sim.tick(), player.sighting))
+        let is_phantom = |it: &&Replica| owned(sim).all(|entity| entity.id().0 != it.net_id);
+        let phantoms = player.client.view().replicas().filter(is_phantom);
+        let phantoms = Vec::from_iter(phantoms.map(|it| (it.net_id, it.worker_index, it.epoch)));
+        Some(format!("a player sees {seen} of {all}, with the phantoms {phantoms:?}: {status:?}"))
     } else {
         let has_new_pawn = sim.players.iter().any(|player| player.pawn_changes > 0);
         (is_intact && has_new_pawn).then(|| "a player has a new pawn".into())
@@ -117,7 +121,7 @@ fn weather(usual: u64, once_failed: &[u64], run: fn(u64) -> Result<Sim, String>)
 
 #[test]
 fn play_goes_on_through_any_storm() {
-    weather(10, &[2, 12, 13, 198, 538], |seed| play(seed, Safeguards::default(), Some));
+    weather(10, &[2, 12, 13, 198, 538, 803, 882], |seed| play(seed, Safeguards::default(), Some));
 }
 
 #[test]

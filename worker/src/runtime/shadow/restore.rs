@@ -60,6 +60,7 @@ impl Worker {
             }
         }
         self.save_together(&case.estate.committed, &world);
+        self.hasten_frame();
         // A worker that has drained usually leaves nothing to restore.
         if count > 0 || case.estate.mark.is_whole {
             self.metrics.recovery_seconds.observe((now.mono - case.opened).as_secs_f64());

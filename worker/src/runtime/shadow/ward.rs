@@ -224,6 +224,11 @@ impl Worker {
         self.shadowing.ward.news = news;
     }
 
+    /// What has just been restored has no other copy, so the next frame does not wait its turn.
+    pub(super) fn hasten_frame(&mut self) {
+        self.shadowing.ward.next_frame = Tick(0);
+    }
+
     /// Called at the end of a tick.
     pub(in crate::runtime) fn send_frame(&mut self, now: Now, tick: Tick, world: &World) {
         let (ward, courier, topology) = (&mut self.shadowing.ward, &self.courier, &self.topology);
