@@ -46,6 +46,8 @@ pub enum Filter<'a> {
 
 #[derive(Clone, Debug, Default)]
 pub struct EntityEdits {
+    /// Holders that may have passed on what their rows say they have. Those rows go to nobody first.
+    pub released: Vec<String>,
     /// Keys whose parts go, before the rows are written.
     pub cleared: BTreeSet<String>,
     /// Each with the parts that changed.
@@ -159,8 +161,9 @@ impl Archive {
 
         let mut draft = Draft { rows, edits: EntityEdits::default() };
         let mut receipts = Vec::new();
-        for batch in all() {
+        for (holder, batch) in batches {
             let rewound = batch.mark.term < self.mark.term && Some(batch.mark.writes) > self.inherited;
+            draft.edits.released.extend(rewound.then(|| holder.clone()));
             let refused = batch.saves.iter().filter(|save| !draft.save(save, batch.reasserts || rewound));
             let disowned = refused.map(|save| save.net_id).collect();
             receipts.push(Receipt { id: batch.id, rewound, disowned, ..Receipt::default() });
@@ -171,7 +174,7 @@ impl Archive {
             receipt.logins = granted.map(|row| LoggedIn { row, carrier: None }).collect();
             receipt.found = batch.probes.iter().filter(|key| draft.row(key).is_some()).cloned().collect();
         }
-        if !draft.edits.rows.is_empty() {
+        if !(draft.edits.rows.is_empty() && draft.edits.released.is_empty()) {
             self.write(store, &draft.edits).await?;
         }
 

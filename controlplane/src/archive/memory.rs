@@ -39,6 +39,14 @@ impl EntityStore for MemoryStore {
             return Ok(false);
         }
         self.fence.writes += 1;
+        let is_released =
+            |row: &&mut SavedEntity| edits.released.iter().any(|holder| row.holders().next() == Some(holder));
+        if !edits.released.is_empty() {
+            self.rows
+                .values_mut()
+                .filter(is_released)
+                .for_each(|row| row.holder = Some(SavedEntity::NOBODY.into()));
+        }
         edits.cleared.iter().for_each(|key| drop(self.parts.remove(key)));
         for (key, mut row) in edits.rows.clone() {
             for (field, value) in row.parts.drain(..) {

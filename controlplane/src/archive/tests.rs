@@ -125,6 +125,9 @@ async fn tell_the_story(store: &mut impl EntityStore) {
     a_player_has_one_pawn_at_a_time(&mut leader).await;
     only_the_entities_of_dead_holders_are_strays(&mut leader).await;
 
+    for (key, holder) in [("scene:7", "w2/1"), ("scene:8", "w2/1 > w1/1"), ("scene:9", "w2/10")] {
+        leader.save(SavedEntity { holder: Some(holder.into()), ..entity(key, 7, (1, 1), "moved on") }).await;
+    }
     let mark = leader.send(SaveBatch::default()).await.mark;
     let mut deposed = std::mem::replace(&mut leader.archive, Archive::new(6));
     assert!(!leader.send(SaveBatch { mark, ..SaveBatch::default() }).await.rewound);
@@ -132,6 +135,10 @@ async fn tell_the_story(store: &mut impl EntityStore) {
     let saves = vec![entity(ADA, 5, (1, 100), "the store never heard of this pawn")];
     let receipt = leader.send(SaveBatch { mark: ahead, saves, ..SaveBatch::default() }).await;
     assert!(receipt.rewound && receipt.disowned.is_empty());
+    let living = ["w1/1", "w1/2", "w2/1", "w2/10", "w3/1"].map(String::from).into();
+    let strays = leader.rows(Job::Survey { living }).await.into_iter().map(|row| row.key);
+    let released = BTreeSet::from_iter(strays.filter(|key| key.starts_with("scene:")));
+    assert_eq!(Vec::from_iter(released), ["scene:7", "scene:8"]);
 
     let erase = Job::Erase(Lookup::Key("scene:4".into()));
     assert!(deposed.perform(leader.store, &erase).await.is_err());

@@ -33,15 +33,18 @@ pub(super) struct Saves {
 }
 
 enum Running {
-    /// For each batch: the worker, its holder name, and the flush that the batch completes.
-    Save(Vec<(String, String, Option<u64>)>),
-    Survey {
-        round: u64,
-    },
-    Fetch {
-        round: u64,
-        keys: Vec<(String, String)>,
-    },
+    Save(Vec<Sender>),
+    Survey { round: u64 },
+    Fetch { round: u64, keys: Vec<(String, String)> },
+}
+
+/// Whom a batch came from.
+struct Sender {
+    worker: String,
+    holder: String,
+    /// The flush that the batch completes.
+    flushed: Option<u64>,
+    reasserts: bool,
 }
 
 #[derive(Default)]
@@ -156,19 +159,26 @@ impl Ledger {
             }
             rows += batch.saves.len() + batch.logins.len();
             let holder = self.rows.workers[&worker].holder();
-            senders.push((worker, holder.clone(), batch.flushed));
+            senders.push(Sender {
+                worker,
+                holder: holder.clone(),
+                flushed: batch.flushed,
+                reasserts: batch.reasserts,
+            });
             batches.push((holder, batch));
         }
         (!batches.is_empty()).then(|| (Job::Save { batches, living: self.living() }, Running::Save(senders)))
     }
 
-    fn acknowledge(&mut self, (worker, holder, flushed): (String, String, Option<u64>), receipt: Receipt) {
+    fn acknowledge(&mut self, Sender { worker, holder, flushed, reasserts }: Sender, receipt: Receipt) {
         if self.rows.workers.get(&worker).is_none_or(|row| row.holder() != holder) {
             return;
         }
         let counts = flushed.is_some_and(|round| self.is_current(round));
         match &mut self.saves.stage {
             stage if receipt.rewound => *stage = Stage::Due,
+            // What it had sent away has only now surely arrived, perhaps after the receiver's flush.
+            stage if reasserts && flushed.is_some() => *stage = Stage::Due,
             Stage::Flushing(awaited) if counts => drop(awaited.remove(&worker)),
             _ => {}
         }

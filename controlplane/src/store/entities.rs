@@ -24,6 +24,10 @@ pub fn upsert_parts(source: &str) -> String {
     format!("INSERT INTO entity_parts {source} ON CONFLICT (key, field) DO UPDATE SET value = excluded.value")
 }
 
+/// Gives the rows that the holder `$1` wrote to `$2`.
+pub const RELEASE: &str =
+    "UPDATE entities SET holder = $2 WHERE substr(holder || ' ', 1, length($1) + 1) = $1 || ' '";
+
 pub fn purge(a_week_ago: &str) -> String {
     format!("DELETE FROM entities WHERE deleted AND key LIKE 'entity:%' AND saved_at < {a_week_ago}")
 }

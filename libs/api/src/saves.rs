@@ -41,6 +41,8 @@ pub struct SavedEntity {
 }
 
 impl SavedEntity {
+    /// The holder of a row that waits to be restored.
+    pub const NOBODY: &str = "nobody";
     pub fn holders(&self) -> impl Iterator<Item = &str> {
         self.holder.iter().flat_map(|holder| holder.split(" > "))
     }

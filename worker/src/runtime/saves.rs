@@ -49,6 +49,8 @@ pub(crate) struct Saves {
     flush: Flush,
     /// The store went backwards, and has not been told everything again yet.
     reasserts: bool,
+    /// The net ids and epochs of what was on its way from here just then. No row says who has it.
+    unaccounted: Vec<(u64, u32)>,
     is_closed: bool,
 
     batch: Option<Batch>,
@@ -338,8 +340,12 @@ impl Worker {
         let saves = self.saves.queue.take_batch();
         // A failover takes an entity back to the shadow's copy. It cannot take back a commit, a delete or a lazy field.
         let is_final = has_hastened || saves.iter().any(|row| row.deleted || !row.parts.is_empty());
+        let ward = &self.shadowing.ward;
+        self.saves.unaccounted.retain(|it| ward.departures().any(|departure| departure == *it));
         let flushed = match self.saves.flush {
-            Flush::Queued(round, ticket) if !self.saves.queue.has_waiting_up_to(ticket) => Some(round),
+            Flush::Queued(round, ticket) if !self.saves.queue.has_waiting_up_to(ticket) => {
+                self.saves.unaccounted.is_empty().then_some(round)
+            }
             _ => None,
         };
         let (logins, probes, parts) =
@@ -398,6 +404,7 @@ impl Worker {
             tracing::warn!("the store has gone backwards, so every entity here is saved again");
             self.saves.digests.clear();
             self.saves.reasserts = true;
+            self.saves.unaccounted = self.shadowing.ward.departures().collect();
             self.mark_all_parts_as_changed();
         }
         for id in receipt.disowned {

@@ -106,6 +106,10 @@ fn statements(edits: &EntityEdits) -> Vec<(String, Vec<Parameter<'_>>)> {
     if edits.purge {
         statements.push((sql::purge("now() - interval '7 days'"), Vec::new()));
     }
+    for holder in &edits.released {
+        let holders = vec![parameter(holder, Type::TEXT), parameter(SavedEntity::NOBODY, Type::TEXT)];
+        statements.push((sql::RELEASE.into(), holders));
+    }
     if !edits.cleared.is_empty() {
         let keys = column(&edits.cleared, Type::TEXT_ARRAY, |key| key);
         statements.push(("DELETE FROM entity_parts WHERE key = ANY($1)".into(), vec![keys]));

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use nebula_api::{Bytes, SavedEntity, StoreMark};
 use rusqlite::types::Value as Sql;
-use rusqlite::{OptionalExtension, Row, TransactionBehavior, params};
+use rusqlite::{OptionalExtension, Row, TransactionBehavior, named_params, params};
 
 use super::Sqlite;
 use crate::archive::{EntityEdits, EntityStore, Filter};
@@ -35,6 +35,9 @@ impl EntityStore for SqliteEntities {
             }
             if edits.purge {
                 transaction.execute(&sql::purge("datetime('now', '-7 days')"), [])?;
+            }
+            for holder in &edits.released {
+                transaction.execute(sql::RELEASE, named_params! {"$1": holder, "$2": SavedEntity::NOBODY})?;
             }
             let clear = format!("DELETE FROM entity_parts WHERE key {IN_LIST}");
             transaction.execute(&clear, [serde_json::to_string(&edits.cleared)?])?;

@@ -210,7 +210,7 @@ impl Worker {
                 Some(format!("{} > {}", self.holder(self.links.me.index), self.holder(worker))),
                 body.epoch + 1,
             ),
-            Custody::Nobody => (Some("nobody".into()), body.epoch),
+            Custody::Nobody => (Some(SavedEntity::NOBODY.into()), body.epoch),
             Custody::Ended => (None, body.epoch),
         };
         let row = SavedEntity {

@@ -112,6 +112,11 @@ impl Ward {
         }
     }
 
+    /// The net id and epoch of each transfer that its receiver is not yet known to have kept.
+    pub fn departures(&self) -> impl Iterator<Item = (u64, u32)> {
+        self.departing.iter().map(|it| (it.net_id, it.epoch))
+    }
+
     pub fn note_departure(&mut self, net_id: u64, epoch: u32, transfer: &[u8], worker: u16, number: u64) {
         self.note(net_id, Entry::Departed { epoch, transfer });
         self.departing.push(Departing { net_id, epoch, worker, number, transfer: transfer.to_vec() });
