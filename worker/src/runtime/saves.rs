@@ -182,16 +182,6 @@ impl Worker {
         Some(ticket)
     }
 
-    /// Saves the entities of a dead worker's unfinished commits in one batch, so that a second crash splits none.
-    pub(super) fn save_together(&mut self, ids: &[u64], world: &World) {
-        for id in ids {
-            match self.entities.owned.get_index_of(id) {
-                Some(index) => _ = self.save_now(index, world),
-                None => self.saves.queue.hasten(*id),
-            }
-        }
-    }
-
     fn custody_of(&self, index: usize) -> Custody {
         if self.entities.owned[index].despawned { Custody::Ended } else { Custody::Here }
     }

@@ -30,6 +30,8 @@ pub(super) struct Commits {
     open: Vec<Commit>,
     /// How many of those each entity is in.
     pins: foldhash::HashMap<u64, u32>,
+    /// The members of a dead worker's commits, each pinned until its save is done.
+    inherited: Vec<(u64, Ticket)>,
 }
 
 struct Commit {
@@ -100,8 +102,29 @@ impl Worker {
         }
     }
 
+    /// Saves the entities of a dead worker's unfinished commits in one batch, and keeps them here until then, so that a
+    /// second crash splits none.
+    pub(in crate::runtime) fn save_together(&mut self, ids: &[u64], world: &World) {
+        for &id in ids {
+            let Some(index) = self.entities.owned.get_index_of(&id) else {
+                self.saves.queue.hasten(id);
+                continue;
+            };
+            if let Some(ticket) = self.save_now(index, world) {
+                self.saves.commits.pin(id);
+                self.saves.commits.inherited.push((id, ticket));
+            }
+        }
+    }
+
     /// Called once the game has had its tick.
     pub(in crate::runtime) fn tend_commits(&mut self, now: Now, world: &World) {
+        for (id, ticket) in std::mem::take(&mut self.saves.commits.inherited) {
+            match self.is_saved(ticket) {
+                true => self.saves.commits.release(&[id]),
+                false => self.saves.commits.inherited.push((id, ticket)),
+            }
+        }
         for mut commit in std::mem::take(&mut self.saves.commits.open) {
             if let Stage::Gathering { since } = commit.stage {
                 commit.stage = self.gather(now, &mut commit, since, world);
