@@ -126,7 +126,7 @@ fn play_goes_on_through_any_storm() {
 
 #[test]
 fn trades_hold_through_any_storm() {
-    weather(10, &[761, 1081, 1970], trade);
+    weather(10, &[761, 1081, 1894, 1970, 2429], trade);
 }
 
 #[test]

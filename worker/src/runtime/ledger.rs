@@ -77,6 +77,7 @@ impl Worker {
                 Shift::Lease(container) => self.on_lease_changed(*container),
                 Shift::WorkerGone(worker) => {
                     self.shadowing.inquests.keep_evidence(*worker, self.courier.forget(*worker));
+                    self.shadowing.ward.note_death(*worker);
                     self.doubt_ghosts(*worker);
                     self.directory.forget_worker(*worker);
                     self.departed.retain(|_, departure| departure.worker != *worker);

@@ -90,8 +90,8 @@ struct Departing {
     net_id: u64,
     epoch: u32,
     worker: u16,
-    /// The courier's.
-    number: u64,
+    /// The courier's. None once the receiver is dead, as its index may be another's by the next frame.
+    number: Option<u64>,
     transfer: Vec<u8>,
 }
 
@@ -119,7 +119,17 @@ impl Ward {
 
     pub fn note_departure(&mut self, net_id: u64, epoch: u32, transfer: &[u8], worker: u16, number: u64) {
         self.note(net_id, Entry::Departed { epoch, transfer });
-        self.departing.push(Departing { net_id, epoch, worker, number, transfer: transfer.to_vec() });
+        self.departing.push(Departing {
+            net_id,
+            epoch,
+            worker,
+            number: Some(number),
+            transfer: transfer.to_vec(),
+        });
+    }
+
+    pub fn note_death(&mut self, worker: u16) {
+        self.departing.iter_mut().filter(|it| it.worker == worker).for_each(|it| it.number = None);
     }
 }
 
@@ -240,9 +250,9 @@ impl Worker {
         if tick < ward.next_frame {
             return;
         }
-        let is_settled = |Departing { worker, number, .. }: &mut Departing| {
-            courier.was_kept(*worker, *number)
-                || topology.worker(*worker).or(topology.restorer_of(*worker)).is_none()
+        let is_settled = |Departing { worker, number, .. }: &mut Departing| match number {
+            Some(number) if topology.worker(*worker).is_some() => courier.was_kept(*worker, *number),
+            _ => topology.restorer_of(*worker).is_none(),
         };
         for Departing { net_id, epoch, .. } in ward.departing.extract_if(.., is_settled).collect::<Vec<_>>() {
             ward.note(net_id, Entry::Kept { epoch });
