@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::time::Duration;
 
-use nebula_world::WorldSpec;
+use nebula_world::{RuntimeSpec, WorldSpec};
 use serde::{Deserialize, Serialize};
 
 use crate::recovery::{CareReport, Inquest};
@@ -70,6 +70,9 @@ pub enum ToLedger {
         target: String,
         step: LeaseStep,
     },
+
+    /// From a worker.
+    Place(PlaceReport),
 
     /// From the owner of pawns, named entities and carriers: those that it has gained, and those that it has
     /// despawned. After each registration it lists everything again, even if that is nothing.
@@ -135,6 +138,11 @@ pub enum FromLedger {
     /// One commit's changes.
     Changes(Vec<Change>),
     Archived(Archived),
+    /// `name` is the key of a scope, or the id of a runtime container's lease.
+    PlaceRefused {
+        name: String,
+        reason: String,
+    },
     Found {
         key: String,
         found: Option<Location>,
@@ -313,6 +321,20 @@ pub struct WorkerLoad {
     pub containers: Vec<ContainerLoad>,
     pub cohesion: Vec<Vec<String>>,
     pub holds: Vec<HoldLoad>,
+}
+
+/// What a worker says of scopes and runtime containers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum PlaceReport {
+    /// It wants a scope, and says so every second for as long as it does.
+    Activate { key: String },
+    /// The same, for a chunk or a container of the game's own.
+    Open(RuntimeSpec),
+    /// The store has all that was in a retiring container, with no holder.
+    Emptied { container: String, epoch: u64 },
+    /// A player is in a retiring container.
+    Kept { container: String, epoch: u64 },
 }
 
 /// A lease with an owner goes to `draining` after `Prepared` and `Copied`, and to `active` after `Released`.

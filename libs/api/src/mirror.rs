@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use nebula_world::WorldSpec;
 
-use crate::{Change, GatewayRow, LeaseRow, Snapshot, WorkerRow};
+use crate::{Change, GatewayRow, LeaseRow, ScopeRow, Snapshot, WorkerRow};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Mirror {
@@ -13,6 +13,7 @@ pub struct Mirror {
     pub workers: BTreeMap<String, WorkerRow>,
     pub gateways: BTreeMap<String, GatewayRow>,
     pub leases: BTreeMap<String, LeaseRow>,
+    pub scopes: BTreeMap<String, ScopeRow>,
 }
 
 impl Mirror {
@@ -25,6 +26,8 @@ impl Mirror {
             Change::GatewayGone(id) => drop(self.gateways.remove(&id)),
             Change::Lease(row) => drop(self.leases.insert(row.container.clone(), row)),
             Change::LeaseGone(container) => drop(self.leases.remove(&container)),
+            Change::Scope(row) => drop(self.scopes.insert(row.key.clone(), row)),
+            Change::ScopeGone(key) => drop(self.scopes.remove(&key)),
             Change::Version(version) => self.version = version,
         }
     }
@@ -36,6 +39,7 @@ impl Mirror {
             workers: self.workers.values().cloned().collect(),
             gateways: self.gateways.values().cloned().collect(),
             leases: self.leases.values().cloned().collect(),
+            scopes: self.scopes.values().cloned().collect(),
         }
     }
 
@@ -67,6 +71,7 @@ impl Mirror {
             Change::LeaseGone,
             &mut changes,
         );
+        diff(&self.scopes, snapshot.scopes, |row| &row.key, Change::Scope, Change::ScopeGone, &mut changes);
         changes.extend((snapshot.version != self.version).then_some(Change::Version(snapshot.version)));
         changes
     }

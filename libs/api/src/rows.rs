@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use nebula_world::WorldSpec;
+use nebula_world::{RuntimeSpec, WorldSpec};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,7 +59,7 @@ pub struct LeaseRow {
     pub target: Option<String>,
     pub epoch: u64,
     pub state: LeaseState,
-    /// The game has put its initial entities in the container.
+    /// The game has put its initial entities in the container and, in a runtime one, the saved ones are back.
     pub seeded: bool,
     /// Why it is where it is, or is going where it is going.
     pub reason: String,
@@ -68,6 +68,29 @@ pub struct LeaseRow {
     /// Its state has killed one owner after another, so it is `orphaned` and only a person can lease it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub quarantined: bool,
+    /// What it is, unless it is a static container or an interior.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<Box<RuntimeSpec>>,
+    /// Its owner is to save and remove all that is in it, unless a player is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retiring: bool,
+}
+
+/// An instance of a template. One that is retired has no row.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ScopeRow {
+    pub key: String,
+    pub state: ScopeState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ScopeState {
+    /// Some part has yet to get its entities.
+    Restoring,
+    Active,
+    Retiring,
 }
 
 impl LeaseState {
@@ -107,6 +130,7 @@ pub struct Snapshot {
     pub workers: Vec<WorkerRow>,
     pub gateways: Vec<GatewayRow>,
     pub leases: Vec<LeaseRow>,
+    pub scopes: Vec<ScopeRow>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -119,6 +143,8 @@ pub enum Change {
     GatewayGone(String),
     Lease(LeaseRow),
     LeaseGone(String),
+    Scope(ScopeRow),
+    ScopeGone(String),
     /// Ends each commit's changes. Of two copies of the rows, the one with the higher version is the newer.
     Version(u64),
 }

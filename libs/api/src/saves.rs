@@ -31,7 +31,13 @@ pub struct SavedEntity {
     pub prefab: String,
     pub name: Option<String>,
     pub carrier: Option<u64>,
-    /// In the world.
+    /// The key of its scope, which is empty for the public world.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub scope: String,
+    /// The lease of the runtime container that it, or its outermost carrier, is in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
+    /// In its scope.
     pub position: [f64; 3],
     /// Only workers can read it.
     pub state: Bytes,
@@ -79,6 +85,8 @@ pub struct SaveBatch {
     pub logins: Vec<Login>,
     /// Keys, of which the receipt names those that have a row.
     pub probes: Vec<String>,
+    /// Runtime containers whose saved entities are to come back, in [`Archived::Restore`] ahead of the receipt.
+    pub wakes: Vec<String>,
     /// Keys and field names, to be loaded.
     pub parts: Vec<(String, String)>,
     /// With this batch, the store knows of every entity that the worker had at that [`Archived::Flush`].
@@ -107,6 +115,8 @@ pub struct Receipt {
     /// The logins that were granted. The others must be asked for again.
     pub logins: Vec<LoggedIn>,
     pub found: Vec<String>,
+    /// The wakes that were done. The others must be asked for again.
+    pub woken: Vec<String>,
     /// In the order of the batch's.
     pub parts: Vec<Option<Bytes>>,
 }

@@ -1,11 +1,13 @@
-//! The ledger as the tick path needs it: by container index and worker index.
+//! The ledger as the tick path needs it: by container and worker index.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use nebula_api::{Change, LeaseRow, LeaseState, Mirror, Snapshot, WorkerRow, carrier_of};
+use foldhash::HashMap;
+use nebula_api::{Change, LeaseRow, LeaseState, Mirror, ScopeRow, Snapshot, WorkerRow, carrier_of};
+use nebula_wire::ContainerRef;
 use nebula_wire::mesh::GatewayKey;
-use nebula_world::{ContainerIndex, World};
+use nebula_world::{Atlas, World, runtime_id_of};
 
 /// The workers that have to do with a container.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,7 +31,9 @@ impl Holder {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Shift {
     World,
-    Lease(ContainerIndex),
+    Lease(ContainerRef),
+    /// The scope with this key came, went or changed its state.
+    Scope(String),
     /// The inside of this carrier was leased apart from it, moved, or went back to it.
     Interior(u64),
     /// A worker came, or changed what it says of itself.
@@ -41,8 +45,9 @@ pub enum Shift {
 #[derive(Debug, Default)]
 pub struct Topology {
     mirror: Mirror,
-    world: Option<Arc<World>>,
-    holders: Vec<Holder>,
+    /// It is changed in place, unless a clone of it is held meanwhile.
+    atlas: Option<Arc<Atlas>>,
+    holders: HashMap<ContainerRef, Holder>,
     interiors: BTreeMap<u64, u16>,
     worker_ids: BTreeMap<u16, String>,
 }
@@ -54,12 +59,21 @@ impl Topology {
 
     #[inline]
     pub fn world(&self) -> Option<&Arc<World>> {
-        self.world.as_ref()
+        self.atlas.as_ref().map(|atlas| atlas.world())
     }
 
     #[inline]
-    pub fn holder(&self, container: ContainerIndex) -> Holder {
-        self.holders.get(usize::from(container)).copied().unwrap_or_default()
+    pub fn atlas(&self) -> Option<&Arc<Atlas>> {
+        self.atlas.as_ref()
+    }
+
+    pub fn scope(&self, key: &str) -> Option<&ScopeRow> {
+        self.mirror.scopes.get(key)
+    }
+
+    #[inline]
+    pub fn holder(&self, container: ContainerRef) -> Holder {
+        self.holders.get(&container).copied().unwrap_or_default()
     }
 
     /// The worker that simulates the riders of `carrier`, if they are leased apart from it.
@@ -72,8 +86,8 @@ impl Topology {
         self.interiors.iter().map(|(carrier, worker)| (*carrier, *worker))
     }
 
-    pub fn lease(&self, container: ContainerIndex) -> Option<&LeaseRow> {
-        self.mirror.leases.get(&self.world.as_ref()?.containers().get(usize::from(container))?.id)
+    pub fn lease(&self, container: ContainerRef) -> Option<&LeaseRow> {
+        self.mirror.leases.get(&*self.atlas.as_ref()?.lease_id(container))
     }
 
     pub fn worker(&self, index: u16) -> Option<&WorkerRow> {
@@ -97,9 +111,8 @@ impl Topology {
     }
 
     /// Takes a peer's word that a lease has moved, if that is newer than the ledger's. Returns whether it was.
-    pub fn learn_holder(&mut self, container: ContainerIndex, worker: u16, epoch: u64) -> bool {
-        let Some(holder) = self.holders.get_mut(usize::from(container)).filter(|holder| epoch > holder.epoch)
-        else {
+    pub fn learn_holder(&mut self, container: ContainerRef, worker: u16, epoch: u64) -> bool {
+        let Some(holder) = self.holders.get_mut(&container).filter(|holder| epoch > holder.epoch) else {
             return false;
         };
         *holder = Holder {
@@ -121,9 +134,14 @@ impl Topology {
             match &change {
                 Change::World(spec) => match World::new(spec) {
                     Ok(world) => {
-                        leases.extend(world.containers().iter().map(|container| container.id.clone()));
-                        self.holders = vec![Holder::default(); world.containers().len()];
-                        self.world = Some(Arc::new(world));
+                        let statics = world.containers().iter().map(|container| &container.id);
+                        let runtime = self.mirror.leases.values().filter(|row| row.runtime.is_some());
+                        leases.extend(statics.chain(runtime.map(|row| &row.container)).cloned());
+                        self.holders.clear();
+                        match &mut self.atlas {
+                            Some(atlas) => Arc::make_mut(atlas).rebase(world.into()),
+                            None => self.atlas = Some(Atlas::new(world.into()).into()),
+                        }
                         shifts.push(Shift::World);
                     }
                     Err(error) => tracing::error!(%error, "the published world cannot be loaded"),
@@ -142,10 +160,14 @@ impl Topology {
                 Change::Lease(LeaseRow { container, .. }) | Change::LeaseGone(container) => {
                     leases.push(container.clone());
                 }
+                Change::Scope(ScopeRow { key, .. }) | Change::ScopeGone(key) => {
+                    shifts.push(Shift::Scope(key.clone()))
+                }
                 Change::Version(_) => {}
             }
             self.mirror.apply(change);
         }
+        self.chart(&leases);
         // Last, because a lease can name a worker whose row comes after it.
         shifts.extend(leases.iter().filter_map(|id| self.resolve_lease(id)).map(Shift::Lease));
         shifts.extend(leases.iter().filter_map(|id| self.resolve_interior(id)).map(Shift::Interior));
@@ -177,22 +199,49 @@ impl Topology {
         Some(carrier)
     }
 
-    fn resolve_lease(&mut self, id: &str) -> Option<ContainerIndex> {
-        let container = self.world.as_ref()?.index_of(id)?;
-        let index = |worker: Option<&str>| self.index_of(worker?);
-        let holder = self.mirror.leases.get(id).map_or_else(Holder::default, |row| {
-            let (worker, epoch) = row.holder();
-            let during =
-                |state, worker: &Option<String>| index(worker.as_deref().filter(|_| row.state == state));
-            let incoming = during(LeaseState::Assigning, &row.target);
-            Holder {
-                worker: index(worker),
-                epoch,
-                incoming,
-                outgoing: during(LeaseState::Draining, &row.owner),
+    /// Adds and removes runtime containers, each after its parent.
+    fn chart(&mut self, leases: &[String]) {
+        let Some(atlas) = &mut self.atlas else { return };
+        let mut added = Vec::new();
+        for (lease, id) in leases.iter().filter_map(|lease| Some((lease, runtime_id_of(lease)?))) {
+            let (spec, container) = (
+                self.mirror.leases.get(lease).and_then(|row| row.runtime.as_deref()),
+                ContainerRef::Runtime(id),
+            );
+            if atlas.is_live(container) && atlas.spec(container) != spec {
+                Arc::make_mut(atlas).remove(id);
             }
-        });
-        let held = &mut self.holders[usize::from(container)];
+            added.extend(spec.filter(|_| !atlas.is_live(container)));
+        }
+        let mut waiting = usize::MAX;
+        while added.len() < std::mem::replace(&mut waiting, added.len()) {
+            added.retain(|spec| Arc::make_mut(atlas).insert(spec).is_err());
+        }
+        for spec in added {
+            tracing::error!(
+                scope = spec.scope,
+                name = spec.name(),
+                "a runtime container does not fit the world"
+            );
+        }
+    }
+
+    fn resolve_lease(&mut self, id: &str) -> Option<ContainerRef> {
+        let container = self.atlas.as_ref()?.find(id)?;
+        let Some(row) = self.mirror.leases.get(id) else {
+            self.holders.remove(&container);
+            return Some(container);
+        };
+        let index = |worker: Option<&str>| self.index_of(worker?);
+        let during = |state, worker: &Option<String>| index(worker.as_deref().filter(|_| row.state == state));
+        let (worker, epoch) = row.holder();
+        let holder = Holder {
+            worker: index(worker),
+            epoch,
+            incoming: during(LeaseState::Assigning, &row.target),
+            outgoing: during(LeaseState::Draining, &row.owner),
+        };
+        let held = self.holders.entry(container).or_default();
         if holder.epoch >= held.epoch || holder.worker.is_none() {
             *held = holder;
         }

@@ -96,6 +96,12 @@ pub fn mix(value: u64) -> u64 {
     value ^ value >> 31
 }
 
+/// What a scope's region ids are XORed with.
+#[inline]
+pub fn scope_salt(scope: u64) -> u64 {
+    if scope == 0 { 0 } else { mix(scope).max(1) }
+}
+
 /// The order-free checksum of a set of regions.
 pub fn region_set_hash<'r>(regions: impl IntoIterator<Item = &'r u64>) -> u64 {
     regions.into_iter().fold(0, |hash, region| hash ^ mix(*region))

@@ -1,7 +1,10 @@
 use glam::DVec3;
 
 use crate::shape::{box_bounds, box_distance};
-use crate::{Frame, Link, Placed, Trigger};
+use crate::{Frame, Link, Placed, PortalPlan, Trigger};
+
+/// How far into another container, or into or out of a hold, an entity goes before it belongs there.
+pub const HYSTERESIS_METRES: f64 = 0.35;
 
 /// A container's position in the world's list, which is also its index on the wire.
 pub type ContainerIndex = u16;
@@ -23,6 +26,9 @@ pub struct Container {
     pub placed: Vec<Placed>,
     pub triggers: Vec<Trigger>,
     pub links: Vec<Link>,
+    pub portals: Vec<PortalPlan>,
+    /// Its x and z in the landscape, if it is a chunk of one.
+    pub chunk: Option<[i64; 2]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +38,30 @@ pub struct Seam {
 }
 
 impl Container {
+    pub(crate) fn bare(id: String, frame: Frame, size: DVec3) -> Self {
+        Self {
+            id,
+            parent: None,
+            depth: 0,
+            size,
+            spawn: false,
+            frame,
+            neighbours: Vec::new(),
+            seam: None,
+            content: None,
+            placed: Vec::new(),
+            triggers: Vec::new(),
+            links: Vec::new(),
+            portals: Vec::new(),
+            chunk: None,
+        }
+    }
+
+    /// Of two containers that hold a point, the one of lower rank gets it.
+    #[inline]
+    pub(crate) fn rank(&self) -> (bool, u8, u64) {
+        (self.chunk.is_some(), u8::MAX - self.depth, self.size.element_product().to_bits())
+    }
     /// The distance from `point` to the box's surface, negative inside.
     #[inline]
     pub fn distance(&self, point: DVec3) -> f64 {

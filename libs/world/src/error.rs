@@ -1,4 +1,5 @@
-use crate::{MAX_CONTAINERS, MAX_DEPTH, MAX_ID_LENGTH, MAX_LEVEL_ITEMS, MAX_TEXT_LENGTH};
+use crate::validate::scopes::CHUNK_SIZES;
+use crate::{MAX_CONTAINERS, MAX_DEPTH, MAX_ID_LENGTH, MAX_LEVEL_ITEMS, MAX_PARTS, MAX_TEXT_LENGTH};
 
 /// What is wrong with a world, and where.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -17,7 +18,9 @@ pub enum Problem {
     TooMany(usize),
     #[error("too many containers overlap {0:?}; spread them out or use fewer")]
     Crowded(String),
-    #[error("the level has {0} solids, entities, joints, triggers and links; the limit is {MAX_LEVEL_ITEMS}")]
+    #[error(
+        "the level has {0} solids, entities, joints, triggers, links and portals; the limit is {MAX_LEVEL_ITEMS}"
+    )]
     TooManyItems(usize),
     #[error("`{0}` must have 1 to {MAX_ID_LENGTH} bytes, no control characters and no space at either end")]
     MalformedName(&'static str),
@@ -75,6 +78,20 @@ pub enum Problem {
     DegenerateSeam(String),
     #[error("the scope template {0:?} has no parts; list at least one")]
     EmptyTemplate(String),
+    #[error("the scope template {0:?} has more than {MAX_PARTS} parts")]
+    TooManyParts(String),
+    #[error(
+        "the scope template {0:?} has a `/` in its id, which divides it from an instance's key; rename it"
+    )]
+    SlashInTemplate(String),
+    #[error("`chunkSize` must be from {} to {} metres", CHUNK_SIZES.start(), CHUNK_SIZES.end())]
+    ChunkSize,
+    #[error("`to` of the portal {0:?} must have either `template` or `scope`")]
+    Aimless(String),
+    #[error("the portal {0:?} leads nowhere: {1}")]
+    Astray(String, String),
+    #[error("the portal {0:?} leads back into its own level; lead it to another, or teleport in game code")]
+    InwardPortal(String),
     #[error(
         "{id:?} must stay at position {index} of `containers`, because clients know containers by position; \
          put it back, and add new containers at the end"

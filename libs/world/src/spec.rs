@@ -3,19 +3,23 @@
 //! Unknown fields are tolerated, so that processes of different versions can share a world during an upgrade.
 
 mod level;
+mod scopes;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::level::*;
+pub use self::scopes::*;
 
 /// Wire indexes are 16 bits, and the highest are reserved.
 pub const MAX_CONTAINERS: usize = 65_000;
+/// In one scope template.
+pub const MAX_PARTS: usize = 256;
 pub const MAX_ID_LENGTH: usize = 128;
 pub const MAX_DEPTH: usize = 32;
 /// A content reference, or a key or value of an entity's properties.
 pub const MAX_TEXT_LENGTH: usize = 1024;
-/// Solids, placed entities, joints, triggers and links together.
+/// Solids, placed entities, joints, triggers, links and portals together.
 pub const MAX_LEVEL_ITEMS: usize = 100_000;
 
 /// The places of a world, in metres with Y up.
@@ -36,6 +40,9 @@ pub struct WorldSpec {
     /// Constraints between placed entities.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub joints: Vec<JointSpec>,
+    /// Endless ground around the containers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub landscape: Option<LandscapeSpec>,
 }
 
 /// A box of space that one worker at a time simulates.
@@ -78,6 +85,10 @@ pub struct ContainerSpec {
     /// Navigation links that start here.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub links: Vec<LinkSpec>,
+    /// Ways into other scopes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub portals: Vec<PortalSpec>,
 }
 
 /// A passage that was designed to be crossed between workers.
@@ -114,31 +125,6 @@ impl SeamSpec {
 
 fn default_approach_ms() -> u32 {
     500
-}
-
-/// The layout of an instanced place.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct ScopeTemplate {
-    /// Unique among the templates.
-    #[schemars(length(min = 1, max = MAX_ID_LENGTH))]
-    pub id: String,
-    /// The containers of each instance.
-    #[schemars(length(min = 1, max = 256))]
-    pub parts: Vec<ScopePart>,
-}
-
-/// One container of an instance.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct ScopePart {
-    /// Unique in the template.
-    #[schemars(length(min = 1, max = MAX_ID_LENGTH))]
-    pub id: String,
-    /// The middle of the box, as [x, y, z].
-    pub center: [f64; 3],
-    /// The full length of the box along x, y and z.
-    pub size: [f64; 3],
 }
 
 impl WorldSpec {

@@ -1,14 +1,15 @@
 //! The checks that turn a spec into containers.
 
 pub(crate) mod level;
+pub(crate) mod scopes;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use glam::{DQuat, DVec3, EulerRot};
 
 use crate::{
     Container, ContainerIndex, ContainerSpec, Frame, MAX_CONTAINERS, MAX_DEPTH, MAX_ID_LENGTH,
-    MAX_TEXT_LENGTH, Problem, ScopeTemplate, Seam, WorldError, WorldSpec,
+    MAX_TEXT_LENGTH, MadeSpec, Problem, Seam, WorldError, WorldSpec,
 };
 
 /// Beyond this, `f64` no longer resolves a millimetre.
@@ -46,7 +47,7 @@ impl WorldSpec {
 pub(crate) fn resolve(spec: &WorldSpec) -> Result<(Vec<Container>, Ids), WorldError> {
     let specs = spec.containers.as_slice();
     let ids = check_containers(specs)?;
-    check_templates(&spec.scope_templates)?;
+
     let parents = find_parents(specs, &ids)?;
 
     let containers = specs.iter().enumerate().map(|(index, container)| {
@@ -56,19 +57,13 @@ pub(crate) fn resolve(spec: &WorldSpec) -> Result<(Vec<Container>, Ids), WorldEr
             .rev()
             .fold(Frame::IDENTITY, |frame, &at| place(&frame, specs[at].center, specs[at].rotation));
         Ok(Container {
-            id: container.id.clone(),
             parent: parents[index],
             depth: (lineage.len() - 1) as u8,
-            size: container.size.into(),
             spawn: container.spawn,
-            frame,
-            neighbours: Vec::new(),
             seam: find_seam(container, &ids)
                 .map_err(|problem| problem.at(format!("containers.{index}.seam.between")))?,
             content: container.content.clone(),
-            placed: Vec::new(),
-            triggers: Vec::new(),
-            links: Vec::new(),
+            ..Container::bare(container.id.clone(), frame, container.size.into())
         })
     });
     Ok((containers.collect::<Result<_, _>>()?, ids))
@@ -107,31 +102,22 @@ fn check_containers(specs: &[ContainerSpec]) -> Result<Ids, WorldError> {
     Ok(ids)
 }
 
-fn check_templates(templates: &[ScopeTemplate]) -> Result<(), WorldError> {
-    let mut template_ids = BTreeSet::new();
-    for (index, template) in templates.iter().enumerate() {
-        let path = format!("scopeTemplates.{index}");
-        check_name("id", &template.id, template_ids.insert(&template.id))
-            .map_err(|(field, problem)| problem.at(format!("{path}.{field}")))?;
-        if template.parts.is_empty() {
-            return Err(Problem::EmptyTemplate(template.id.clone()).at(format!("{path}.parts")));
-        }
-        let mut part_ids = BTreeSet::new();
-        for (index, part) in template.parts.iter().enumerate() {
-            check_name("id", &part.id, part_ids.insert(&part.id))
-                .and_then(|()| check_box(&part.id, part.center, part.size))
-                .map_err(|(field, problem)| problem.at(format!("{path}.parts.{index}.{field}")))?;
-        }
-    }
-    Ok(())
+pub(crate) fn check_made(made: &MadeSpec) -> Result<(), Problem> {
+    check_name("name", &made.name, true)
+        .and_then(|()| check_box(&made.name, made.center, made.size))
+        .and_then(|()| check_text("content", made.content.as_deref().unwrap_or_default()))
+        .map_err(|(_, problem)| problem)
+}
+
+pub(crate) fn is_fit_name(name: &str) -> bool {
+    !name.is_empty() && name.len() <= MAX_ID_LENGTH && name.trim() == name && !name.contains(char::is_control)
 }
 
 /// The error names the field at fault.
 type FieldCheck = Result<(), (&'static str, Problem)>;
 
 fn check_name(field: &'static str, name: &str, unique: bool) -> FieldCheck {
-    if name.is_empty() || name.len() > MAX_ID_LENGTH || name.trim() != name || name.contains(char::is_control)
-    {
+    if !is_fit_name(name) {
         return Err((field, Problem::MalformedName(field)));
     }
     if unique { Ok(()) } else { Err((field, Problem::DuplicateName(field, name.into()))) }

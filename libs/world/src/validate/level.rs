@@ -16,8 +16,9 @@ pub(crate) fn resolve(
     ids: &Ids,
     containers: &mut [Container],
 ) -> Result<Vec<Solid>, WorldError> {
-    let count =
-        |it: &ContainerSpec| it.geometry.len() + it.entities.len() + it.triggers.len() + it.links.len();
+    let count = |it: &ContainerSpec| {
+        it.geometry.len() + it.entities.len() + it.triggers.len() + it.links.len() + it.portals.len()
+    };
     let items = spec.geometry.len() + spec.joints.len() + spec.containers.iter().map(count).sum::<usize>();
     if items > MAX_LEVEL_ITEMS {
         return Err(Problem::TooManyItems(items).at("containers"));
