@@ -3,6 +3,7 @@
 //! A worker, a gateway or an operator gets all of it, and its stream to the control plane, from [`Node`].
 
 mod args;
+mod assets;
 mod cpu;
 mod health;
 mod listen;
@@ -12,6 +13,7 @@ mod secrets;
 mod signals;
 
 pub use args::{NodeArgs, ServiceArgs, TokenArgs};
+pub use assets::{Asset, asset_routes};
 pub use cpu::LoopCpu;
 pub use health::Health;
 pub use listen::bind_tcp;
