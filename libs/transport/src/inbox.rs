@@ -100,6 +100,13 @@ impl Inbox {
         self.entries.push(Entry::Other(event));
     }
 
+    pub(crate) fn push_bytes(&mut self, peer: PeerId, delivery: Delivery, payload: &[u8]) {
+        self.push_message(peer, delivery, |bytes| {
+            bytes.extend_from_slice(payload);
+            true
+        });
+    }
+
     /// Adds the message that `write` appends, unless it returns false.
     pub(crate) fn push_message(
         &mut self,

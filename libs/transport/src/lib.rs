@@ -24,7 +24,7 @@ mod rate;
 mod socket;
 
 pub use config::{Config, Encryption};
-pub use endpoint::{Endpoint, PeerId, SendError};
+pub use endpoint::{Bridge, Endpoint, PeerId, SendError};
 pub use envelope::{
     Fingerprint, FingerprintError, HandshakeDone, HandshakeJob, IdentityError, ServerIdentity,
 };

@@ -1,5 +1,6 @@
 //! The protocol core: every link of one socket.
 
+mod bridges;
 mod candidates;
 mod opening;
 mod polling;
@@ -11,6 +12,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+pub use bridges::Bridge;
 use candidates::Candidates;
 use foldhash::fast::FixedState;
 use rand::{RngExt, SeedableRng};
@@ -56,6 +58,8 @@ pub struct Endpoint {
     staging: Staging,
     /// Datagrams that answer another directly, and leave with the next poll.
     replies: Outbox,
+    /// What the owner has sent on bridges.
+    bridged: Inbox,
     reassembly_bytes: usize,
     batch: Vec<PeerId>,
     drops: Drops,
@@ -79,6 +83,7 @@ impl Endpoint {
             job_ticket: Arc::new(()),
             staging: Staging::default(),
             replies: Outbox::default(),
+            bridged: Inbox::default(),
             reassembly_bytes: 0,
             batch: Vec::new(),
             drops: Drops::default(),
@@ -110,6 +115,10 @@ impl Endpoint {
     /// of a last message, wait for [`Endpoint::unacked_bytes`] to reach zero first.
     pub fn disconnect(&mut self, now: Instant, peer: PeerId) {
         self.now = now;
+        if self.bridge(peer).is_some() {
+            self.table.remove(peer);
+            return self.bridged.push(Event::Disconnected { peer, reason: DisconnectReason::RemoteClose });
+        }
         self.table.change(peer, |record| match record {
             Record::Open(link) => Record::Leaving(link),
             Record::Dialling(dial) => Record::Closing(Repeating::new(now, dial.addr, dial.connection)),
@@ -119,7 +128,15 @@ impl Endpoint {
 
     /// Queues a message for the next [`Endpoint::poll`].
     pub fn send(&mut self, peer: PeerId, delivery: Delivery, payload: &[u8]) -> Result<(), SendError> {
-        let link = self.table.open_mut(peer).ok_or(SendError::NotConnected)?;
+        let link = match self.table.get_mut(peer) {
+            Some(Record::Open(link)) => link,
+            Some(Record::Bridged(bridge)) => {
+                bridge.unacked_bytes += if delivery == Delivery::Reliable { payload.len() } else { 0 };
+                self.bridged.push_bytes(peer, delivery, payload);
+                return Ok(());
+            }
+            _ => return Err(SendError::NotConnected),
+        };
         let outcome = link.send(delivery, payload, &self.config, &mut self.staging);
         self.table.mark_ready(peer);
         match outcome {
@@ -156,12 +173,16 @@ impl Endpoint {
 
     /// Reliable bytes queued or in flight, with their packet headers.
     pub fn unacked_bytes(&self, peer: PeerId) -> usize {
-        self.table.open(peer).map_or(0, |link| link.reliable.unacked_bytes())
+        match self.table.get(peer) {
+            Some(Record::Open(link)) => link.reliable.unacked_bytes(),
+            Some(Record::Bridged(bridge)) => bridge.unacked_bytes,
+            _ => 0,
+        }
     }
 
     /// The smoothed round-trip time, once there is a sample.
     pub fn rtt(&self, peer: PeerId) -> Option<Duration> {
-        self.table.open(peer)?.round_trip.measured()
+        self.table.open(peer).map_or_else(|| self.bridge(peer)?.round_trip, |link| link.round_trip.measured())
     }
 
     /// The largest datagram that the link sends.
@@ -172,7 +193,11 @@ impl Endpoint {
     /// The size to cut sequenced messages to: one fills a datagram, and a series of them can be segmented by the
     /// kernel. At least 990 for an open link.
     pub fn sequenced_capacity(&self, peer: PeerId) -> usize {
-        self.table.open(peer).map_or(0, Link::sequenced_capacity)
+        match self.table.get(peer) {
+            Some(Record::Open(link)) => link.sequenced_capacity(),
+            Some(Record::Bridged(bridge)) => bridge.sequenced_capacity,
+            _ => 0,
+        }
     }
 
     pub fn addr(&self, peer: PeerId) -> Option<SocketAddr> {
@@ -180,24 +205,25 @@ impl Endpoint {
     }
 
     pub fn is_encrypted(&self, peer: PeerId) -> bool {
-        self.table.open(peer).is_some_and(|link| link.envelope.is_keyed())
+        self.table.open(peer).is_some_and(|link| link.envelope.is_keyed()) || self.bridge(peer).is_some()
     }
 
     /// Whether the other end has shown that it receives at its address, as that of every open link has.
     pub fn is_proven(&self, peer: PeerId) -> bool {
-        self.table.open(peer).is_some()
+        self.table.open(peer).is_some() || self.bridge(peer).is_some()
     }
 
     /// The time since the other end was last heard from, or since the dial began. Endless once it is closed.
     pub fn silence(&self, now: Instant, peer: PeerId) -> Duration {
         match self.table.get(peer) {
             Some(Record::Open(link)) => now - link.heard_at,
+            Some(Record::Bridged(bridge)) => now - bridge.heard_at,
             Some(Record::Dialling(dial)) => now - dial.since,
             _ => Duration::MAX,
         }
     }
 
-    /// Links and dials, including those still closing.
+    /// Links and dials, including those still closing but not bridges.
     pub fn peer_count(&self) -> usize {
         self.table.len()
     }

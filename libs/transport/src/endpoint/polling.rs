@@ -60,6 +60,7 @@ impl Endpoint {
                 Err(DisconnectReason::Timeout) => self.end(peer, DisconnectReason::Timeout, inbox),
                 Err(reason) => self.fail(peer, reason, inbox),
             },
+            Record::Bridged(_) => {}
             Record::Leaving(link) => {
                 // Whatever else is wrong with the link, it is closing.
                 let _ = link.poll(now, clock, &self.config, &self.staging, outbox);

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use foldhash::fast::FixedState;
 
+use super::Bridge;
 use crate::link::Link;
 use crate::packet::Connection;
 
@@ -45,25 +46,28 @@ pub enum Record {
     /// Closed by the owner. What it queued gets one chance to leave, ahead of the Disconnect.
     Leaving(Box<Link>),
     Closing(Repeating),
+    /// It is not found by address, as its datagrams never come here.
+    Bridged(Bridge),
 }
 
 impl Record {
     pub fn link(&self) -> Option<&Link> {
         match self {
             Self::Open(link) | Self::Leaving(link) => Some(link),
-            Self::Dialling(_) | Self::Closing(_) => None,
+            Self::Dialling(_) | Self::Closing(_) | Self::Bridged(_) => None,
         }
     }
 
     /// Whether the owner still counts on this record.
     pub fn is_live(&self) -> bool {
-        matches!(self, Self::Dialling(_) | Self::Open(_))
+        matches!(self, Self::Dialling(_) | Self::Open(_) | Self::Bridged(_))
     }
 
     pub fn route(&self) -> (SocketAddr, Connection) {
         match self {
             Self::Open(link) | Self::Leaving(link) => (link.addr, link.connection),
             Self::Dialling(repeating) | Self::Closing(repeating) => (repeating.addr, repeating.connection),
+            Self::Bridged(bridge) => (bridge.addr, Connection { time: 0, number: 0, remote_id: 0 }),
         }
     }
 }
@@ -133,8 +137,10 @@ impl Table {
         });
         let slot = &mut self.slots[index as usize];
         let peer = PeerId { slot: index, generation: slot.generation };
-        let previous = self.by_addr.insert(record.route().0, peer);
-        debug_assert!(previous.is_none());
+        if !matches!(record, Record::Bridged(_)) {
+            let previous = self.by_addr.insert(record.route().0, peer);
+            debug_assert!(previous.is_none());
+        }
         slot.record = Some(record);
         self.mark_ready(peer);
         peer
@@ -153,7 +159,9 @@ impl Table {
         let record = slot.record.take()?;
         *slot = Slot { generation: slot.generation.wrapping_add(1), ..Slot::default() };
         self.free.push(peer.slot);
-        self.by_addr.remove(&record.route().0);
+        if !matches!(record, Record::Bridged(_)) {
+            self.by_addr.remove(&record.route().0);
+        }
         Some(record)
     }
 
