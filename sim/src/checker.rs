@@ -13,6 +13,10 @@ const MAX_FLIGHT_TICKS: i64 = 120;
 const AFTERMATH_TICKS: i64 = 300;
 /// 250 ms.
 const MAX_UNDONE_TICKS: u64 = 15;
+/// A ward sends frames for this long without an answer, and they wait for a frozen shadow.
+const BUFFERED_TICKS: u32 = 90;
+/// How long a worker may take to dial its shadow again, and to make a whole copy.
+const RECOPY_TICKS: u32 = 45;
 
 struct Known {
     epoch: u32,
@@ -20,14 +24,23 @@ struct Known {
     seen_at: Tick,
     /// The game never despawns it.
     lasts: bool,
-    /// The ticks that it had run when its worker was last in touch with the mesh.
+    /// The ticks that it had run when its worker last had a shadow to copy it to.
     ticks: u64,
     /// The ticks that it has missed, and whether any came out of turn.
     flaws: (i64, u64),
 }
 
+#[derive(Clone, Default)]
+struct Health {
+    frozen_ticks: u32,
+    /// How many more ticks it must run in touch with its shadow, before a crash would be a single fault.
+    exposed_ticks: u32,
+}
+
 #[derive(Default)]
 pub(crate) struct Checker {
+    /// By node.
+    health: Vec<Health>,
     entities: BTreeMap<u64, Known>,
     /// The last tick on which a worker was down, out of touch or being recovered.
     upset_at: Option<Tick>,
@@ -78,6 +91,20 @@ impl Checker {
             .values_mut()
             .filter(is_at_risk)
             .for_each(|known| (known.lasts, known.ticks) = (false, 0));
+    }
+
+    /// `shadows` has, for each node, its shadow's number if it has one that it can reach.
+    pub fn note_shadows(&mut self, nodes: &[Node], shadows: impl Iterator<Item = Option<usize>>) {
+        self.health.resize(nodes.len(), Health::default());
+        for (number, shadow) in shadows.enumerate() {
+            let is_copied = shadow.is_some_and(|shadow| self.health[shadow].frozen_ticks < BUFFERED_TICKS);
+            let (health, is_frozen) = (&mut self.health[number], nodes[number].frozen);
+            health.frozen_ticks = if is_frozen { health.frozen_ticks + 1 } else { 0 };
+            health.exposed_ticks = match is_copied {
+                true => health.exposed_ticks.saturating_sub((!is_frozen).into()),
+                false => RECOPY_TICKS,
+            };
+        }
     }
 
     /// `is_whole` says that nothing is cut, and that a control plane is there to pass verdicts.
@@ -135,9 +162,9 @@ impl Checker {
                 if undone > if is_calm { 0 } else { MAX_UNDONE_TICKS } {
                     breach("undone", id, format!("{undone} ticks: {}", detail()));
                 }
-                // Nobody outside a cut can have seen what was done inside it.
-                let is_in_touch = is_whole || epoch != before.epoch;
-                *before = Known { ticks: if is_in_touch { ticks } else { before.ticks.min(ticks) }, ..now };
+                // Play goes on without a shadow, and then there is no second copy to come back from.
+                let is_copied = self.health[worker].exposed_ticks == 0 || epoch != before.epoch;
+                *before = Known { ticks: if is_copied { ticks } else { before.ticks.min(ticks) }, ..now };
             }
         }
         self.entities.retain(|id, known| {

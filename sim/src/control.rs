@@ -80,6 +80,10 @@ impl Control {
         }
     }
 
+    pub fn shadow_of(&self, worker: &str) -> Option<&str> {
+        self.saved.workers.get(worker)?.shadow.as_deref()
+    }
+
     pub fn back_up(&self) -> Backup {
         Backup { saved: self.saved.clone(), entities: self.entities.clone() }
     }

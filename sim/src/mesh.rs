@@ -197,8 +197,7 @@ impl Sim {
         self.account_for_verdicts();
         if self.tick() > self.checked {
             self.checked = self.tick();
-            let is_cut = !(self.network.cut.is_empty() && self.network.isolated.is_empty());
-            self.checker.check(self.checked, &self.nodes, !is_cut && self.has_control_plane());
+            self.check();
         }
     }
 

@@ -59,7 +59,11 @@ impl Pipes {
             }
             let is_blocked = nodes[to].frozen || network.is_cut(nodes[*from].host, nodes[to].host);
 
-            let Process::Worker(worker) = &mut nodes[to].process else { return false };
+            let Process::Worker(worker) = &mut nodes[to].process else {
+                // Its writer can still read what the dead sent.
+                flow.frames.clear();
+                return !flow.is_closed;
+            };
             while let Some((_, frame)) = flow.frames.pop_front_if(|(at, _)| !is_blocked && *at <= now.mono) {
                 // An end that has closed hears no more.
                 if writing.contains(&flow.to) {

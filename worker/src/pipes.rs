@@ -131,9 +131,14 @@ async fn serve(
 ) {
     if let Ok(stream) = stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream)) {
         let (reader, writer) = stream.into_split();
+        let mut reading = std::pin::pin!(read(reader, pipe, &mailbox));
         let ended = tokio::select! {
-            ended = read(reader, pipe, &mailbox) => ended,
-            ended = write(writer, frames) => ended,
+            ended = &mut reading => ended,
+            ended = write(writer, frames) => match ended {
+                // A dead worker refuses the answer to one frame while its later ones are still to be read.
+                Err(error) if error.kind() != io::ErrorKind::TimedOut => reading.await,
+                ended => ended,
+            },
         };
         tracing::debug!(pipe, ?ended, "a shadow's connection ended");
     }

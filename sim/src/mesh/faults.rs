@@ -132,6 +132,19 @@ impl Sim {
         }
     }
 
+    pub(super) fn check(&mut self) {
+        let (nodes, network) = (&self.nodes, &self.network);
+        let shadows = nodes.iter().map(|ward| {
+            let id = self.control.shadow_of(&ward.id)?;
+            let (number, shadow) = nodes.iter().enumerate().rfind(|(_, node)| node.id == id)?;
+            let is_cut = network.is_cut(ward.host, shadow.host) || network.is_cut(shadow.host, ward.host);
+            (shadow.is_alive() && !is_cut).then_some(number)
+        });
+        self.checker.note_shadows(nodes, shadows);
+        let is_whole = network.cut.is_empty() && network.isolated.is_empty() && self.has_control_plane();
+        self.checker.check(self.checked, nodes, is_whole);
+    }
+
     /// A worker's trouble may cost its entities some ticks. A gateway's may not.
     fn upset(&mut self, id: &str) {
         if matches!(self.node(id).process, Process::Worker(_)) {

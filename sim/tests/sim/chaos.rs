@@ -121,12 +121,14 @@ fn weather(usual: u64, once_failed: &[u64], run: fn(u64) -> Result<Sim, String>)
 
 #[test]
 fn play_goes_on_through_any_storm() {
-    weather(10, &[2, 12, 13, 198, 538, 803, 882], |seed| play(seed, Safeguards::default(), Some));
+    weather(10, &[2, 12, 13, 198, 538, 803, 882, 1028, 1065, 1128], |seed| {
+        play(seed, Safeguards::default(), Some)
+    });
 }
 
 #[test]
 fn trades_hold_through_any_storm() {
-    weather(10, &[761, 1081, 1894, 1970, 2429], trade);
+    weather(10, &[761, 1081, 1894, 1970, 2429, 3074], trade);
 }
 
 #[test]

@@ -192,3 +192,44 @@ fn of_two_workers_that_cannot_reach_each_other_one_is_replaced() {
         assert_only_a_rubber_band(&mut sim, &before, 3000);
     }
 }
+
+fn shadow_of(sim: &Sim, worker: &str) -> Option<String> {
+    sim.rows().workers[worker].care.shadow.clone()
+}
+
+#[test]
+fn a_shadow_that_was_held_up_reads_the_last_frames_before_it_restores() {
+    let mut sim = playing(Setup { warm: 1, ..Setup::default() });
+    sim.run_ms(1000);
+    let (before, owner) = (ids(&sim), sim.owner_of("c0"));
+    let shadow = shadow_of(&sim, &owner).unwrap();
+    sim.freeze(&shadow, true);
+    sim.run_ms(700);
+    sim.kill(&owner);
+    sim.until("the verdict", |sim| !sim.rows().workers.contains_key(&owner));
+    sim.freeze(&shadow, false);
+    assert_only_a_rubber_band(&mut sim, &before, 300);
+    assert!(sim.most_undone_ticks() <= 7, "{}", sim.most_undone_ticks());
+}
+
+#[test]
+fn a_new_shadow_serves_only_once_it_has_what_was_done_without_waiting_for_it() {
+    for arrives_after_ms in [0, 40, 80] {
+        let mut yard = Yard::new(Setup { workers: 1, warm: 1, ..Setup::default() });
+        yard.network.between_workers = Conditions::ms(50, 0);
+        protected(&mut yard);
+        let owner = yard.owner_of("c0");
+        let first_shadow = shadow_of(&yard, &owner).unwrap();
+        yard.kill(&first_shadow);
+        yard.until("its verdict", |sim| shadow_of(sim, &owner).is_none());
+        yard.until("a successor", |sim| sim.rows().workers[&owner].care.next_shadow.is_some());
+        // The first copy is on its way, and nothing waits for it yet.
+        yard.run_ms(20 + arrives_after_ms);
+        let thing = yard.add(Spawn::new(Thing::default(), at(-10.0, 0.0)));
+        yard.until("the successor to serve", |sim| shadow_of(sim, &owner).is_some());
+        yard.isolate(&owner);
+        yard.kill(&owner);
+        yard.run_ms(3000);
+        assert_eq!(ids(&yard), [thing].into(), "{arrives_after_ms} ms");
+    }
+}

@@ -28,6 +28,8 @@ pub(super) struct Likeness {
     pub moved: Option<Moved>,
     pub fields: Vec<u8>,
     pub maps: Vec<u8>,
+/// It went with its container, so its last save keeps it.
+pub is_stored: bool,
 }
 
 /// All that a worker had at the end of a tick.
@@ -46,6 +48,7 @@ struct Holding {
     id: String,
     incarnation: u32,
     since: Instant,
+    is_open: bool,
     estate: Estate,
 }
 
@@ -85,9 +88,10 @@ impl Estate {
                 }
                 (Entry::Committed, _) => self.committed.push(id),
                 (Entry::Despawned, _) => drop(self.entities.swap_remove(&id)),
-                (Entry::Buried, _) => {
-                    self.graves.extend(self.entities.swap_remove(&id).map(|copy| (tick, copy)))
-                }
+                (end @ (Entry::Buried | Entry::Stored), _) => {
+ let is_stored = matches!(end, Entry::Stored);
+ self.graves.extend(self.entities.swap_remove(&id).map(|copy| (tick, Likeness { is_stored, ..copy })))
+}
                 // It has yet to be sent on this pipe.
                 _ => {}
             }
@@ -109,6 +113,11 @@ impl Estates {
             .max_by_key(|estate| estate.mark.tick)
     }
 
+    /// Whether more of a casualty's frames could be on their way.
+    pub fn is_open(&self, casualty: Casualty) -> bool {
+        self.0.values().any(|holding| holding.incarnation == casualty.incarnation && holding.is_open)
+    }
+
     pub fn others(&self, casualty: Casualty) -> impl Iterator<Item = &Estate> {
         self.0
             .values()
@@ -119,9 +128,15 @@ impl Estates {
 
 impl Worker {
     pub(super) fn hear_from_ward(&mut self, now: Now, pipe: PipeId, frame: Option<&[u8]>) -> bool {
-        // A closed pipe is how a death begins, so the copy stays.
-        let Some(frame) = frame else { return true };
         let held = &mut self.shadowing.estates.0;
+        let Some(frame) = frame else {
+            // A closed pipe is how a death begins, so the copy stays.
+            held.entry(pipe).and_modify(|holding| holding.is_open = false);
+            if self.shadowing.inquests.is_reading() {
+                self.next_heartbeat = now.mono;
+            }
+            return true;
+        };
         let Some(holding) = held.get_mut(&pipe) else { return self.greet_ward(now, pipe, frame) };
         if holding.estate.apply(frame).is_err() {
             self.metrics.malformed.inc();
@@ -145,7 +160,10 @@ impl Worker {
         }
         let held = &mut self.shadowing.estates.0;
         held.retain(|_, old| old.incarnation != incarnation || old.estate.mark.is_whole);
-        held.insert(pipe, Holding { id, incarnation, since: now.mono, estate: Estate::default() });
+        held.insert(
+            pipe,
+            Holding { id, incarnation, since: now.mono, is_open: true, estate: Estate::default() },
+        );
         true
     }
 
@@ -161,7 +179,7 @@ impl Worker {
                     || row.care.next_shadow.as_ref() == me
                     || now.mono < holding.since + GRACE
             }
-            None => false,
+            None => self.shadowing.inquests.is_reading(),
         };
         let held = &mut self.shadowing.estates.0;
         let dropped = held.extract_if(.., |_, holding| !is_needed(holding));

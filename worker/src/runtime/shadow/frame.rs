@@ -57,6 +57,8 @@ pub(super) enum Entry<'a> {
     Despawned,
     /// It despawned, and has a last save to make.
     Buried,
+    /// It went with its container, and has a last save to make.
+    Stored,
     /// Its save belongs to a commit that the store has yet to acknowledge. Each frame says so anew.
     Committed,
 }
@@ -76,6 +78,7 @@ impl<'a> Wire<'a> for Entry<'a> {
             8 => Self::Despawned,
             9 => Self::Buried,
             10 => Self::Committed,
+11 => Self::Stored,
             _ => return Err(DecodeError::Invalid("shadow entry")),
         })
     }
@@ -94,6 +97,7 @@ impl<'a> Wire<'a> for Entry<'a> {
             Self::Despawned => w.put(&8u8),
             Self::Buried => w.put(&9u8),
             Self::Committed => w.put(&10u8),
+Self::Stored => w.put(&11u8),
         };
     }
 }

@@ -5,7 +5,7 @@
 //! A witness has cut the dead worker off before it reads the question, so its answer stays true.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use nebula_api::Bytes;
@@ -22,6 +22,9 @@ const REMEMBERED_TICKS: i64 = 1800;
 const MAX_REMEMBERED: usize = 1 << 20;
 /// Covers the skew between clocks, and the time for which a sender keeps a transfer that has arrived.
 const SLACK_TICKS: u64 = 300;
+/// A worker that was itself held up can hear the verdict before the dead worker's last frames. It reads on until
+/// their pipe closes, or for this long.
+const LAST_FRAMES: Duration = Duration::from_millis(40);
 
 /// The tick, net id and epoch of each entity that was taken in.
 #[derive(Default)]
@@ -71,9 +74,15 @@ pub(crate) struct Inquests {
     unkept: BTreeMap<u16, Vec<Vec<u8>>>,
     /// None once it is restored, until the ledger says so.
     cases: BTreeMap<Casualty, Option<Case>>,
+    reading_until: Option<Instant>,
+    /// The summonses that came meanwhile, as the answers may depend on those frames.
+    postponed: BTreeMap<Casualty, (String, u64)>,
 }
 
 impl Inquests {
+    pub fn is_reading(&self) -> bool {
+        self.reading_until.is_some()
+    }
     pub fn closed(&self) -> Vec<u16> {
         self.cases.iter().filter(|(_, case)| case.is_none()).map(|(casualty, _)| casualty.index).collect()
     }
@@ -117,6 +126,16 @@ impl Worker {
         // Each is opened with the other casualties' copies as witnesses, so none is taken out before all are asked.
         let fresh: Vec<Casualty> =
             mine.iter().copied().filter(|it| !inquests.cases.contains_key(it)).collect();
+        if fresh.iter().any(|casualty| self.shadowing.estates.is_open(*casualty)) {
+            let until = *inquests.reading_until.get_or_insert(now.mono + LAST_FRAMES);
+            if now.mono < until {
+                return self.next_heartbeat = self.next_heartbeat.min(until);
+            }
+        }
+        inquests.reading_until = None;
+        for (casualty, (from, since)) in std::mem::take(&mut inquests.postponed) {
+            self.on_inquest(now, from, Inquest::Summons { casualty, since });
+        }
         let own: Vec<Testimony> = fresh.iter().map(|casualty| self.testify(*casualty, Tick(0))).collect();
         for (casualty, testimony) in fresh.into_iter().zip(own) {
             self.open_case(now, casualty, testimony);
@@ -165,6 +184,9 @@ impl Worker {
 
     pub(in crate::runtime) fn on_inquest(&mut self, now: Now, from: String, inquest: Inquest) {
         match inquest {
+            Inquest::Summons { casualty, since } if self.shadowing.inquests.is_reading() => {
+                self.shadowing.inquests.postponed.insert(casualty, (from, since));
+            }
             Inquest::Summons { casualty, since } => {
                 let inquest = Inquest::Testimony { casualty, testimony: self.testify(casualty, Tick(since)) };
                 self.to_ledger.push_back(ToLedger::Inquest { to: vec![from], inquest });

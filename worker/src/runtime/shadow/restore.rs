@@ -1,7 +1,7 @@
 //! Bringing entities back, under their own net ids.
 
 use nebula_wire::{Blob32, ContainerRef, DecodeError, Message, Now, Transform};
-use nebula_world::World;
+use nebula_world::Atlas;
 
 use super::estate::Likeness;
 use super::frame::Moved;
@@ -9,7 +9,7 @@ use super::inquest::Case;
 use crate::runtime::Worker;
 use crate::runtime::departures::Leaving;
 use crate::runtime::transfer::Unpacked;
-use crate::stage::{Foreign, History, Vantage, Whereabouts, space_of};
+use crate::stage::{Foreign, History, Vantage, Whereabouts, carrier_of};
 
 /// More than an entity can have been handed over since its copy was made, so that whatever a worker which died
 /// with this one said of it is out of date.
@@ -17,7 +17,7 @@ const EPOCH_JUMP: u32 = 16;
 
 impl Worker {
     pub(super) fn restore(&mut self, now: Now, case: Case) {
-        let Some(world) = self.topology.world().cloned() else { return };
+        let Some(world) = self.topology.atlas().cloned() else { return };
         if case.is_stale {
             return tracing::error!(
                 entities = case.estate.entities.len(),
@@ -40,13 +40,13 @@ impl Worker {
         // Each carrier before its riders.
         while !waiting.is_empty() {
             let unborn: foldhash::HashSet<u64> = waiting.iter().map(|it| it.entity.body.id).collect();
-            let is_ready = |it: &mut Unpacked| !unborn.contains(&space_of(it.entity.body.container));
+            let is_ready = |it: &mut Unpacked| !unborn.contains(&carrier_of(it.entity.body.container));
             let ready: Vec<Unpacked> = waiting.extract_if(.., is_ready).collect();
             if ready.is_empty() {
                 break;
             }
             for unpacked in ready {
-                let carrier = case.carriers.get(&space_of(unpacked.entity.body.container)).copied();
+                let carrier = case.carriers.get(&carrier_of(unpacked.entity.body.container)).copied();
                 self.revive_copy(now, unpacked, carrier, &world);
             }
         }
@@ -56,7 +56,7 @@ impl Worker {
                 if let Some(session) = session {
                     (entity.body.epoch, entity.session) = (copy.epoch, Some(session.into()));
                 }
-                self.save_buried(entity, &world);
+                match copy.is_stored { true => self.save_stored(entity, &world), false => self.save_buried(entity, &world) }
             }
         }
         self.save_together(&case.estate.committed, &world);
@@ -68,7 +68,7 @@ impl Worker {
         }
     }
 
-    fn unpack_copy(&self, now: Now, copy: &Likeness, world: &World) -> Result<Unpacked, DecodeError> {
+    fn unpack_copy(&self, now: Now, copy: &Likeness, world: &Atlas) -> Result<Unpacked, DecodeError> {
         let Message::AuthorityTransfer(mut transfer) = Message::decode(&copy.transfer)? else {
             return Err(DecodeError::Invalid("shadow copy"));
         };
@@ -96,7 +96,7 @@ impl Worker {
 
     /// It goes on from the present. Running the ticks that it missed would make this worker late just when it
     /// has most to do.
-    fn revive_copy(&mut self, now: Now, mut unpacked: Unpacked, carrier: Option<Whereabouts>, world: &World) {
+    fn revive_copy(&mut self, now: Now, mut unpacked: Unpacked, carrier: Option<Whereabouts>, world: &Atlas) {
         let entity = &mut unpacked.entity;
         entity.errands.iter_mut().for_each(|errands| errands.postpone_events(entity.last_tick, self.tick));
         entity.inputs.iter_mut().for_each(|inputs| inputs.excuse_past());

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use foldhash::quality::FixedState;
 use nebula_auth::PeerName;
 use nebula_wire::{EncodeError, Now, Reader, Role, Tick};
-use nebula_world::World;
+use nebula_world::Atlas;
 
 use super::frame::{Entry, Greeting, Mark, Moved, encode};
 use super::{PipeId, PipeOrder};
@@ -73,6 +73,18 @@ struct Pipe {
     unanswered: u32,
     /// The last tick that the shadow has whole, and when it said so. It outlives a redial, as that copy does.
     has: Option<(Tick, Instant)>,
+    /// Commits and handovers did not wait for this shadow until this tick, so only a later copy will do.
+    ignored_until: Tick,
+}
+
+impl Pipe {
+    fn recent_copy(&self, now: Now) -> Option<Tick> {
+        self.has.filter(|(_, at)| now.mono < *at + PATIENCE).map(|(tick, _)| tick)
+    }
+
+    fn could_restore(&self, now: Now) -> bool {
+        self.recent_copy(now).is_some_and(|tick| tick > self.ignored_until)
+    }
 }
 
 #[derive(Default)]
@@ -97,9 +109,7 @@ struct Departing {
 
 impl Ward {
     pub fn copied_to(&self, now: Now) -> Vec<String> {
-        let recent =
-            self.pipes.iter().filter(|pipe| pipe.has.is_some_and(|(_, at)| now.mono < at + PATIENCE));
-        recent.map(|pipe| pipe.shadow.clone()).collect()
+        self.pipes.iter().filter(|pipe| pipe.could_restore(now)).map(|pipe| pipe.shadow.clone()).collect()
     }
 
     fn has_open_pipe(&self) -> bool {
@@ -155,10 +165,11 @@ impl Worker {
 
     /// What was taken in before this tick needs no other copy. Handovers do not wait for a shadow that is stuck.
     pub(in crate::runtime) fn kept_tick(&self, now: Now) -> Tick {
-        let copies = self.shadowing.ward.pipes.iter().filter_map(|pipe| pipe.has);
-        copies
-            .filter(|(_, at)| now.mono < *at + PATIENCE)
-            .map(|(tick, _)| tick)
+        self.shadowing
+            .ward
+            .pipes
+            .iter()
+            .filter_map(|pipe| pipe.recent_copy(now))
             .min()
             .unwrap_or(Tick(u64::MAX))
     }
@@ -195,9 +206,19 @@ impl Worker {
             let greeting = Greeting { id: me.id.clone(), incarnation: me.incarnation, credential };
             orders.push_back((id, PipeOrder::Dial(SocketAddr::new(row.udp.ip(), port))));
             orders.push_back((id, PipeOrder::Send(encode(&greeting))));
-            let (shadow, has) = (row.id.clone(), old.and_then(|old| ward.pipes.remove(old).has));
-            let (incarnation, heard) = (row.incarnation, now.mono);
-            ward.pipes.push(Pipe { id, shadow, incarnation, is_open: true, heard, unanswered: 0, has });
+            let old = old.map(|old| ward.pipes.remove(old));
+            let (has, ignored_until) = old.map(|old| (old.has, old.ignored_until)).unwrap_or_default();
+            let (shadow, incarnation, heard) = (row.id.clone(), row.incarnation, now.mono);
+            ward.pipes.push(Pipe {
+                id,
+                shadow,
+                incarnation,
+                is_open: true,
+                heard,
+                unanswered: 0,
+                has,
+                ignored_until,
+            });
             ward.next_frame = Tick(0);
             for Departing { net_id, epoch, transfer, .. } in &ward.departing {
                 if !self.entities.owned.contains_key(net_id) {
@@ -219,14 +240,22 @@ impl Worker {
             return frame.is_none();
         };
         pipe.unanswered = pipe.unanswered.saturating_sub(1);
-        if mark.is_whole && pipe.has.replace((mark.tick, now.mono)).is_none() {
+        if !mark.is_whole {
+            return true;
+        }
+        let (was_ignored, could_restore) = (pipe.recent_copy(now).is_none(), pipe.could_restore(now));
+        pipe.has = Some((mark.tick, now.mono));
+        if was_ignored {
+            pipe.ignored_until = self.tick;
+            self.hasten_frame();
+        } else if !could_restore && pipe.could_restore(now) {
             self.next_heartbeat = now.mono;
         }
         true
     }
 
     /// Called as an entity is about to be removed. The shadow may have to make its last save, so it gets its last state.
-    pub(in crate::runtime) fn note_despawn(&mut self, now: Now, net_id: u64, world: &World) {
+    pub(in crate::runtime) fn note_despawn(&mut self, now: Now, net_id: u64, is_stored: bool, world: &Atlas) {
         let (index, _, entity) = self.entities.owned.get_full_mut(&net_id).expect("it ends once");
         if !entity.body.prefab.is_persistent || !self.shadowing.ward.has_open_pipe() {
             return self.shadowing.ward.note(net_id, Entry::Despawned);
@@ -235,17 +264,17 @@ impl Worker {
         let mut news = std::mem::take(&mut self.shadowing.ward.news);
         let copied = self.copy_entity(now, index, world, &mut Vec::new(), &mut news);
         self.note_oversized(index, copied);
-        Entry::Buried.append(net_id, &mut news);
+        (if is_stored { Entry::Stored } else { Entry::Buried }).append(net_id, &mut news);
         self.shadowing.ward.news = news;
     }
 
-    /// What has just been restored has no other copy, so the next frame does not wait its turn.
+    /// The next frame does not wait its turn, as something here has no other copy.
     pub(super) fn hasten_frame(&mut self) {
         self.shadowing.ward.next_frame = Tick(0);
     }
 
     /// Called at the end of a tick.
-    pub(in crate::runtime) fn send_frame(&mut self, now: Now, tick: Tick, world: &World) {
+    pub(in crate::runtime) fn send_frame(&mut self, now: Now, tick: Tick, world: &Atlas) {
         let (ward, courier, topology) = (&mut self.shadowing.ward, &self.courier, &self.topology);
         if tick < ward.next_frame {
             return;
@@ -299,7 +328,7 @@ impl Worker {
         &mut self,
         now: Now,
         index: usize,
-        world: &World,
+        world: &Atlas,
         buffer: &mut Vec<u8>,
         frame: &mut Vec<u8>,
     ) -> Result<(), EncodeError> {
