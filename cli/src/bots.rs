@@ -32,6 +32,9 @@ pub struct Args {
     /// How long to run [default: until SIGINT or SIGTERM]
     #[arg(long, value_parser = parse_seconds)]
     seconds: Option<Duration>,
+    /// Play in this scope rather than in the public world. Bots wait until it is active
+    #[arg(long, value_name = "TEMPLATE/KEY")]
+    scope: Option<String>,
     /// Encrypt the links
     #[arg(long)]
     encrypt: bool,
@@ -70,6 +73,7 @@ pub fn run(args: Args) -> Result<()> {
         encryption: if is_encrypted { Encryption::Require { pin: args.pin } } else { Encryption::Off },
         protocol_version: args.protocol,
         content_version: args.content_version,
+        scope_key: args.scope.clone().unwrap_or_default(),
         ..plan.config
     };
     plan.input_rate = args.input_rate;
@@ -82,7 +86,11 @@ pub fn run(args: Args) -> Result<()> {
             .transpose()?,
     };
     if let Some(manifest) = manifest {
-        plan.world = Some(Arc::new(World::new(&manifest.world()?)?));
+        let world = Arc::new(World::new(&manifest.world()?)?);
+        if let Some(key) = &args.scope {
+            world.check_scope_key(key).with_context(|| format!("cannot play in the scope {key:?}"))?;
+        }
+        plan.world = Some(world);
     }
 
     let is_stopped = Arc::new(AtomicBool::new(false));

@@ -13,6 +13,7 @@ use nebula_wire::{
 use super::Gateway;
 use super::client::{ClientSlot, Session, Stage};
 use super::identity::{MAX_NAME_BYTES, Unauthenticated};
+use super::scopes::Leftover;
 
 pub const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 const KEY_TIMEOUT: Duration = Duration::from_secs(8);
@@ -158,6 +159,7 @@ impl Gateway {
 
         let resumed = self.identities.keys.verify_session(&hello.session, now.unix_seconds());
         let presented = resumed.filter(|session| session.identity == player.identity);
+        let is_resumed = presented.is_some();
         self.door.sequence = self.door.sequence.wrapping_add(1);
         let claim = u64::from(self.door.sequence);
         let request = ToLedger::Claim {
@@ -175,6 +177,8 @@ impl Gateway {
             is_bot: hello.flags.has(HelloFlags::BOT),
             claims: player.claims,
             scope_key: hello.scope_key.clone(),
+            scope: hello.scope_key.is_empty().then_some(0),
+            is_resumed,
             ..Session::default()
         };
         self.tell_ledger(request.clone());
@@ -219,6 +223,9 @@ impl Gateway {
         };
         let session = &mut client.session;
         (session.client_id, session.generation) = (client_id, generation);
+        if reclaimed && !session.is_resumed {
+            session.leftover = Leftover::Possible;
+        }
         if session.name.is_empty() {
             session.name = format!("player{}", client_id as u32);
         }

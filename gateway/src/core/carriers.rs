@@ -1,8 +1,10 @@
 //! Entities inside other entities. A client holds a rider only while it holds the rider's carrier.
 
+use std::sync::Arc;
+
 use nebula_wire::glam::DVec3;
-use nebula_wire::{ContainerRef, Grid, Tick, Transform};
-use nebula_world::{Frame, World};
+use nebula_wire::{ContainerRef, Grid, Tick, Transform, scope_salt};
+use nebula_world::{Atlas, Frame};
 
 use super::Gateway;
 use super::client::{ClientSlot, ReplicaSlot};
@@ -10,6 +12,15 @@ use super::replica::{Replica, Replicas};
 
 /// Also ends a loop of carriers, which two workers' messages can make for a moment.
 const MAX_NESTING: usize = 8;
+
+/// None until the ledger has published a world.
+pub type Chart<'a> = Option<&'a Arc<Atlas>>;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Unknown {
+    Container,
+    Carrier,
+}
 
 impl Replica {
     #[inline]
@@ -37,33 +48,38 @@ impl Replicas {
         &self[self.carriers(slot).filter_map(|net_id| self.slot_of(net_id)).last().unwrap_or(slot)]
     }
 
+    /// Where a container is now: its scope, and its place in that.
     #[inline]
-    pub fn frame_of(&self, mut container: ContainerRef, world: Option<&World>) -> Option<Frame> {
+    fn locate(&self, mut container: ContainerRef, atlas: Chart<'_>) -> Result<(u64, Frame), Unknown> {
         let mut inside: Option<Frame> = None;
         for _ in 0..=MAX_NESTING {
             let (outer, parent) = match container {
                 ContainerRef::None => (Frame::IDENTITY, None),
-                ContainerRef::Static(index) => (world?.containers().get(usize::from(index))?.frame, None),
-                ContainerRef::Runtime(_) => return None,
+                ContainerRef::Static(_) | ContainerRef::Runtime(_) => {
+                    (atlas.and_then(|atlas| atlas.get(container)).ok_or(Unknown::Container)?.frame, None)
+                }
                 ContainerRef::Carried(net_id) => {
-                    let Replica { transform, container, .. } = &self[self.slot_of(net_id)?];
+                    let Replica { transform, container, .. } =
+                        &self[self.slot_of(net_id).ok_or(Unknown::Carrier)?];
                     let (origin, rotation) = (transform.position.as_dvec3(), transform.rotation.as_dquat());
                     (Frame { origin, rotation }, Some(*container))
                 }
             };
             let frame = inside.map_or(outer, |inside| outer.child(inside.origin, inside.rotation));
-            let Some(parent) = parent else { return Some(frame) };
+            let Some(parent) = parent else {
+                return Ok((atlas.map_or(0, |atlas| atlas.scope_of(container)), frame));
+            };
             (inside, container) = (Some(frame), parent);
         }
-        None
+        Err(Unknown::Carrier)
     }
 
     /// Expresses a replica's pose in another container, where both are known.
-    pub fn convert(&mut self, slot: ReplicaSlot, container: ContainerRef, world: Option<&World>) {
-        let frames = self.frame_of(self[slot].container, world).zip(self.frame_of(container, world));
+    pub fn convert(&mut self, slot: ReplicaSlot, container: ContainerRef, atlas: Chart<'_>) {
+        let frames = (self.locate(self[slot].container, atlas), self.locate(container, atlas));
         let replica = &mut self[slot];
         replica.container = container;
-        if let Some((from, to)) = frames {
+        if let (Ok((_, from)), Ok((_, to))) = frames {
             let Transform { position, rotation, .. } = &mut replica.transform;
             *position = to.to_local(from.to_world(*position));
             *rotation = (to.rotation.inverse() * from.rotation).as_quat() * *rotation;
@@ -72,22 +88,39 @@ impl Replicas {
 
     /// Works out where a replica and its riders are in the world, after its pose has changed.
     #[inline]
-    pub fn place(&mut self, slot: ReplicaSlot, world: Option<&World>) {
-        let frame = self.frame_of(self[slot].container, world);
+    pub fn place(&mut self, slot: ReplicaSlot, atlas: Chart<'_>) {
+        let found = self.locate(self[slot].container, atlas);
         let replica = &mut self[slot];
-        let position = frame.map(|frame| frame.to_world(replica.transform.position));
-        let was_placed = std::mem::replace(&mut replica.is_placed, position.is_some());
-        replica.position = position.unwrap_or(replica.position);
-        let (net_id, carrier) = (replica.net_id, replica.carrier());
-        self.file(slot, position.filter(|_| carrier.is_none()).map(|at| Grid::STANDARD.region(at)), carrier);
-        if !self.aboard.is_empty() && (was_placed || position.is_some()) {
-            self.place_riders(net_id, world);
+        let (net_id, carrier, old_scope) = (replica.net_id, replica.carrier(), replica.scope);
+        let (was_placed, was_adrift) = (replica.is_placed, replica.is_adrift);
+        replica.is_adrift = found == Err(Unknown::Container);
+        match found {
+            Ok((scope, frame)) => {
+                (replica.is_placed, replica.scope) = (true, scope);
+                replica.position = frame.to_world(replica.transform.position);
+            }
+            Err(Unknown::Container) => {}
+            Err(Unknown::Carrier) => replica.is_placed = false,
+        }
+        let Replica { scope, position, is_placed, is_adrift, .. } = *replica;
+        let is_filed = is_placed && carrier.is_none();
+        self.file(slot, is_filed.then(|| Grid::STANDARD.region(position) ^ scope_salt(scope)), carrier);
+        if scope != old_scope && self.wide.remove(&(old_scope, slot)) {
+            self.wide.insert((scope, slot));
+        }
+        if is_adrift && carrier.is_none() {
+            self.adrift.insert(slot);
+        } else if was_adrift {
+            self.adrift.remove(&slot);
+        }
+        if !self.aboard.is_empty() && (was_placed || is_placed) {
+            self.place_riders(net_id, atlas);
         }
     }
 
-    pub fn place_riders(&mut self, carrier: u64, world: Option<&World>) {
+    pub fn place_riders(&mut self, carrier: u64, atlas: Chart<'_>) {
         for index in 0..self.riders(carrier).len() {
-            self.place(self.riders(carrier)[index], world);
+            self.place(self.riders(carrier)[index], atlas);
         }
     }
 
@@ -110,7 +143,10 @@ impl Gateway {
     }
 
     /// After a change of container: takes the entity from those who cannot be told where it is now.
-    pub(super) fn follow_container(&mut self, slot: ReplicaSlot) {
+    pub(super) fn follow_container(&mut self, slot: ReplicaSlot, old_scope: u64) {
+        if self.replicas[slot].scope != old_scope {
+            self.follow_scope(slot);
+        }
         if self.replicas[slot].is_placed && self.replicas[slot].carrier().is_none() {
             return;
         }
@@ -141,9 +177,8 @@ impl Gateway {
     pub(super) fn put_riders_out(&mut self, slot: ReplicaSlot) {
         let Replica { net_id, container, transform, .. } = self.replicas[slot];
         for rider in self.replicas.riders(net_id).to_vec() {
-            let world = self.topology.world().map(|world| &**world);
-            self.replicas.convert(rider, container, world);
-            self.replicas.place(rider, world);
+            self.replicas.convert(rider, container, self.topology.atlas());
+            self.replicas.place(rider, self.topology.atlas());
             let replica = &mut self.replicas[rider];
             replica.transform.velocity = transform.velocity + transform.rotation * replica.transform.velocity;
             // As early as clients will take it, so that it does not make the worker's own entry look stale.

@@ -1,20 +1,24 @@
 //! A client's connection, and the means of sending to it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
 use std::time::Instant;
 
 use foldhash::HashMap;
 use nebula_transport::{Delivery, Endpoint, PeerId};
 use nebula_wire::mesh::PlayerView;
-use nebula_wire::{Batcher, Claims, Hello, JoinStatus, Message, Now, Tick};
-use nebula_world::ContainerIndex;
+use nebula_wire::{
+    Batcher, Claims, ContainerRef, Hello, JoinStatus, Message, Now, PortalLinkRecord, PortalRecord, Tick,
+};
 use prometheus::IntCounter;
 
 use super::Table;
 use super::from_clients::{Hint, Limits};
 use super::metrics::Metrics;
 use super::placement::Placing;
+use super::preparations::Preparation;
+use super::scopes::Leftover;
+use super::windows::Window;
 
 /// An index into [`Clients`].
 pub type ClientSlot = usize;
@@ -45,7 +49,14 @@ pub struct Session {
     pub name: String,
     pub is_bot: bool,
     pub claims: Claims,
+    /// Where it asked to be placed.
     pub scope_key: String,
+    /// Where it is. None until it is let into the scope that it named.
+    pub scope: Option<u64>,
+    /// It presented the token of an earlier connection.
+    pub is_resumed: bool,
+    pub leftover: Leftover,
+    pub preparations: Vec<Preparation>,
     pub status: JoinStatus,
     pub placing: Option<Placing>,
     pub pawn: Option<ReplicaSlot>,
@@ -89,9 +100,15 @@ pub struct Client {
     pub past_views: HashMap<u64, u16>,
     /// The far tier, by net id.
     pub far: Table<u64, super::far::FarSent>,
-    pub rows: BTreeSet<ContainerIndex>,
-    /// A digest of the regions that `rows` was worked out for.
+    pub rows: BTreeSet<ContainerRef>,
+    /// A digest of the places that `rows` was worked out for, and the containers that it was kept for besides.
     pub rows_for: u64,
+    pub expected: Vec<ContainerRef>,
+    /// As it was last told, by id.
+    pub portals: BTreeMap<u64, PortalRecord>,
+    pub portal_links: BTreeMap<u64, PortalLinkRecord>,
+    /// Nearest first.
+    pub windows: Vec<Window>,
     pub evaluate_now: bool,
     /// It is over its budget, or has too much unacknowledged, to be sent what can be caught up on later.
     pub behind: bool,
@@ -117,6 +134,10 @@ impl Client {
             far: Table::default(),
             rows: BTreeSet::new(),
             rows_for: 0,
+            expected: Vec::new(),
+            portals: BTreeMap::new(),
+            portal_links: BTreeMap::new(),
+            windows: Vec::new(),
             evaluate_now: false,
             behind: false,
             has_stale: false,

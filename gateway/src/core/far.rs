@@ -1,5 +1,6 @@
 //! The far tier: entities that a client knows as a pose and nothing else.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use nebula_transport::Delivery;
@@ -30,9 +31,17 @@ pub struct FarSent {
 #[derive(Default)]
 pub struct FarTier {
     entities: Table<u64, FarEntity>,
+    /// Each one's scope and net id.
+    by_scope: BTreeSet<(u64, u64)>,
     stamp: u64,
     /// Something has changed since clients were last served.
     pub stirred: bool,
+}
+
+impl FarEntity {
+    fn scope(&self) -> u64 {
+        self.state.instance_id.unwrap_or(0)
+    }
 }
 
 impl FarTier {
@@ -48,19 +57,28 @@ impl FarTier {
             let patience = Duration::try_from_secs_f32((MISSED_UPDATES / state.far_rate).clamp(1.0, 600.0))
                 .unwrap_or_default();
             (self.stamp, self.stirred) = (self.stamp + 1, true);
-            self.entities
-                .insert(net_id, FarEntity { epoch, state, stamp: self.stamp, until: now.mono + patience });
+            let entity = FarEntity { epoch, state, stamp: self.stamp, until: now.mono + patience };
+            let scope = entity.scope();
+            if let Some(old) = self.entities.insert(net_id, entity) {
+                self.by_scope.remove(&(old.scope(), net_id));
+            }
+            self.by_scope.insert((scope, net_id));
         }
     }
 
     pub fn remove(&mut self, net_id: u64) {
-        self.stirred |= self.entities.swap_remove(&net_id).is_some();
+        if let Some(old) = self.entities.swap_remove(&net_id) {
+            self.stirred = self.by_scope.remove(&(old.scope(), net_id));
+        }
     }
 
     pub fn expire(&mut self, now: Now) {
-        let before = self.entities.len();
-        self.entities.retain(|_, entity| now.mono < entity.until);
-        self.stirred |= self.entities.len() != before;
+        let expired = self.entities.iter().filter(|(_, entity)| now.mono >= entity.until);
+        expired
+            .map(|(net_id, _)| *net_id)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|net_id| self.remove(net_id));
     }
 }
 
@@ -72,7 +90,9 @@ impl Gateway {
             return;
         }
         let mut in_range: Vec<(f64, u64)> = Vec::new();
-        for (&net_id, FarEntity { state, .. }) in &self.far.entities {
+        let scope = client.session.scope.into_iter();
+        for &(_, net_id) in scope.flat_map(|scope| self.far.by_scope.range((scope, 0)..=(scope, u64::MAX))) {
+            let state = &self.far.entities[&net_id].state;
             let distance =
                 foci.iter().map(|focus| focus.distance(state.position)).fold(f64::INFINITY, f64::min);
             let is_held =
@@ -101,9 +121,9 @@ impl Gateway {
     /// Sends what has changed in a client's far tier, after `entries`.
     pub(super) fn send_far(&mut self, slot: ClientSlot, mut entries: Vec<FarEntry>) {
         let client = &mut self.clients[slot];
-        let behind = client.behind;
+        let (behind, scope) = (client.behind, client.session.scope);
         client.far.retain(|&net_id, sent| {
-            let entity = self.far.entities.get(&net_id);
+            let entity = self.far.entities.get(&net_id).filter(|entity| Some(entity.scope()) == scope);
             match entity {
                 None => entries.push(FarEntry { net_id, epoch: sent.epoch, state: None }),
                 Some(entity) if entity.stamp != sent.stamp && !behind => {

@@ -103,6 +103,7 @@ impl Gateway {
                 payload.len() <= MAX_INPUT_BYTES && limits.inputs.take(now.mono, *INPUTS)
             }
             Message::Ping(_) => limits.pings.take(now.mono, *PINGS),
+            Message::PortalWarm(_) => limits.calls.take(now.mono, *CALLS),
             Message::ClientFocusHint(hint) => hint.point.is_none() || limits.hints.take(now.mono, *HINTS),
             _ => true,
         };
@@ -121,6 +122,8 @@ impl Gateway {
                 }
             }
             Message::ServerRpc(call) => self.pass_call(now, slot, call),
+            Message::PortalWarm(warm) => self.pass_warm(slot, warm),
+            Message::InstanceReady(answer) => self.pass_ready(slot, answer),
             Message::Ping(ping) => {
                 let pong = Pong { client_time: ping.client_time, server_tick: self.clock.tick().wire() };
                 self.out.send(client, Delivery::Sequenced, &Message::Pong(pong));

@@ -55,6 +55,7 @@ impl Gateway {
                 LinkChange::Down(Peer::Worker(worker)) => {
                     self.subscriptions.forget(worker);
                     self.fanout.forget(worker);
+                    self.drop_links_of(worker);
                     // If the link comes back, the worker describes again what it still has.
                     for slot in self.replicas_of(worker) {
                         let transit = self.replicas[slot].transit.unwrap_or(Transit::new(worker, now));
@@ -94,6 +95,8 @@ impl Gateway {
             Message::OwnerState(state) => self.on_owner_state(now, worker, &state, bytes),
             Message::FarEntities(far) => self.far.update(now, far.entries),
             Message::InterestResync(_) => self.subscriptions.forget(worker),
+            Message::PortalLinks(links) => self.on_portal_links(worker, links),
+            Message::InstancePrepare(request) => self.on_prepare(now, worker, request),
             Message::EndSession(end) => self.on_end_session(now, &end),
             Message::KickPlayer(kick) => self.on_kick(now, kick),
             Message::WorkerMessage(ref own) => match MeshMessage::parse(own)? {
@@ -258,11 +261,15 @@ impl Gateway {
             let replica = &mut self.replicas[slot];
             (replica.container, replica.transform) =
                 (container, Transform { position, rotation, scale, velocity, ..replica.transform });
-            self.replicas.place(slot, self.topology.world().map(|world| &**world));
-            self.follow_container(slot);
+            let Replica { scope, is_adrift: was_adrift, .. } = *replica;
+            self.replicas.place(slot, self.topology.atlas());
+            self.follow_container(slot, scope);
+            if was_adrift {
+                self.describe_afresh(slot);
+            }
         }
         if self.replicas[slot].is_always_relevant() || self.replicas[slot].radius().is_some() {
-            self.replicas.wide.insert(slot);
+            self.replicas.wide.insert((self.replicas[slot].scope, slot));
         }
         self.offer_pawn(slot);
         self.offer_to_driver(slot);
@@ -366,7 +373,7 @@ impl Gateway {
             self.hide(observer, slot);
         }
         let replica = self.replicas.remove(slot);
-        self.replicas.place_riders(replica.net_id, self.topology.world().map(|world| &**world));
+        self.replicas.place_riders(replica.net_id, self.topology.atlas());
         replica
             .held
             .iter()

@@ -3,7 +3,7 @@
 use nebula_transport::Delivery;
 use nebula_wire::glam::DVec3;
 use nebula_wire::mesh::FocusMode;
-use nebula_wire::{EntityDespawn, Grid, Message, Priority, TICK_SECONDS, Tick};
+use nebula_wire::{EntityDespawn, Grid, Message, Priority, TICK_SECONDS, Tick, scope_salt};
 use smallvec::SmallVec;
 
 use super::Gateway;
@@ -22,7 +22,7 @@ const MAX_TRAVEL: f32 = 4.0;
 pub const PROMPT_OFFERS: u32 = 64;
 const MAX_PAST_VIEWS: usize = 2048;
 
-/// The places that a client sees from.
+/// The places that a client sees from, in its own scope.
 pub type Foci = SmallVec<[DVec3; 9]>;
 
 /// The bound keeps the arithmetic on regions finite, whatever point was asked for.
@@ -32,7 +32,7 @@ pub fn is_sane(focus: &DVec3) -> bool {
 
 impl Client {
     pub fn foci(&self, replicas: &Replicas) -> Foci {
-        let placed = self.session.pawn.filter(|pawn| replicas[*pawn].is_placed);
+        let placed = self.session.pawn.filter(|pawn| self.has_sight_of(&replicas[*pawn]));
         let pawn = placed.map(|pawn| replicas[pawn].position);
         let ahead = placed.and_then(|pawn| Some(replicas[pawn].position + replicas.lead(pawn)?));
         let Some(view) = self.session.policy.as_ref().map(|policy| &policy.view) else { return Foci::new() };
@@ -54,8 +54,7 @@ impl Client {
 
     /// Until the game has said what is hidden from a player, only the default group is known not to be.
     pub fn may_see_group(&self, group: u8) -> bool {
-        self.session.scope_key.is_empty()
-            && self.session.policy.as_ref().map_or(group == 0, |policy| !policy.view.hides(group))
+        self.session.policy.as_ref().map_or(group == 0, |policy| !policy.view.hides(group))
     }
 }
 
@@ -81,8 +80,12 @@ impl Viewer<'_> {
     fn judge(&self, replica: &Replica) -> Standing {
         let session = &self.client.session;
         let is_own = session.policy.is_some() && self.is_own(replica);
-        if !replica.is_placed || !is_own && !self.client.may_see_group(replica.outline.interest_group) {
+        if !self.client.has_sight_of(replica)
+            || !is_own && !self.client.may_see_group(replica.outline.interest_group)
+        {
             return Standing::Forbidden;
+        } else if session.scope != Some(replica.scope) {
+            return self.judge_through_windows(replica);
         }
         let distance = self
             .foci
@@ -105,6 +108,14 @@ impl Viewer<'_> {
             _ if distance <= radius + EXIT_MARGIN => Standing::Margin(distance as f32),
             _ => Standing::Outside(distance as f32),
         }
+    }
+
+    fn judge_through_windows(&self, replica: &Replica) -> Standing {
+        let windows = self.client.windows.iter().filter(|window| window.scope == replica.scope);
+        let showing =
+            windows.filter(|window| replica.carrier().is_some() || window.faces.shows(replica.position));
+        let nearest = showing.map(|window| window.distance_to(replica.position) as f32).reduce(f32::min);
+        nearest.map_or(Standing::Outside(f32::INFINITY), Standing::Inside)
     }
 
     /// Whether the client steers it, or something aboard it.
@@ -158,6 +169,8 @@ impl Gateway {
 
     /// Removes from a client's view what no longer belongs in it, and queues what now does.
     pub(super) fn evaluate(&mut self, slot: ClientSlot) {
+        self.follow_pawn(slot);
+        self.update_windows(slot);
         let mut view = std::mem::take(&mut self.clients[slot].view);
         let (mut entering, mut leaving) = (std::mem::take(&mut self.fanout.candidates), Vec::new());
         let (viewer, present) = (self.viewer(slot), self.clock.tick());
@@ -181,15 +194,22 @@ impl Gateway {
                 entering.push((distance, self.replicas[replica_slot].net_id));
             }
         };
-        for focus in &viewer.foci {
-            Grid::STANDARD.around(*focus, viewer.radius, |region| {
-                self.replicas.in_region(region).iter().copied().for_each(&mut consider)
+        let scope = viewer.client.session.scope;
+        let around = viewer.foci.iter().filter_map(|focus| Some((scope?, *focus, viewer.radius)));
+        let beyond = viewer.client.windows.iter().map(|window| {
+            let (min, max) = window.faces.window();
+            (window.scope, min.midpoint(max), min.distance(max) / 2.0)
+        });
+        for (scope, middle, radius) in around.chain(beyond) {
+            Grid::STANDARD.around(middle, radius, |region| {
+                self.replicas.in_region(region ^ scope_salt(scope)).iter().copied().for_each(&mut consider)
             });
         }
         let named = viewer.client.named(&self.replicas).filter_map(|net_id| self.replicas.slot_of(net_id));
         let riders = view.keys().filter(|_| !self.replicas.aboard.is_empty());
         let riders = riders.flat_map(|held| self.replicas.riders(self.replicas[*held].net_id));
-        named.chain(riders.chain(&self.replicas.wide).copied()).for_each(consider);
+        let wide = scope.into_iter().flat_map(|scope| self.replicas.wide_in(scope));
+        named.chain(riders.copied()).chain(wide).for_each(consider);
         entering.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
 
         let foci = viewer.foci;
@@ -205,6 +225,7 @@ impl Gateway {
         for replica_slot in leaving {
             self.drop_from_view(slot, replica_slot);
         }
+        self.ask_to_prepare(slot);
         self.update_rows(slot, &foci);
         self.evaluate_far(slot, &foci);
     }
@@ -253,7 +274,8 @@ impl Gateway {
     pub(super) fn show(&mut self, slot: ClientSlot, replica_slot: ReplicaSlot, distance: f32) -> bool {
         let replica = &self.replicas[replica_slot];
         if self.clients[slot].view.contains_key(&replica_slot)
-            || !replica.is_placed
+            || !self.clients[slot].has_sight_of(replica)
+            || replica.is_adrift
             || !self.has_carrier(slot, replica_slot)
         {
             return false;

@@ -102,7 +102,7 @@ impl Gateway {
         self.links = Self::new_links(&self.config, &self.metrics, &mut self.random, now);
         self.worker_inbox.clear();
         self.subscriptions = super::subscriptions::Subscriptions::new(now);
-        (self.replicas, self.far, self.topology) = Default::default();
+        (self.replicas, self.far, self.portals, self.topology) = Default::default();
     }
 
     fn follow(&mut self, now: Now, shifts: &[Shift]) {
@@ -111,19 +111,29 @@ impl Gateway {
         for shift in shifts {
             match shift {
                 Shift::World => self.on_world_changed(),
-                Shift::Lease(container) => self.publish_row(*container),
-                Shift::WorkerGone(worker) => self.on_worker_gone(now, *worker),
-                Shift::Worker(_) | Shift::Interior(_) | Shift::GatewayGone(_) => {}
+                Shift::Lease(container) => {
+                    self.chart_portals(now, *container);
+                    self.publish_row(*container);
+                    self.subscriptions.reroute_around(*container, &self.topology);
+                }
+                Shift::Scope(key) => self.place_those_waiting_for(now, key),
+                Shift::WorkerGone(worker) => {
+                    self.on_worker_gone(now, *worker);
+                    self.subscriptions.reroute();
+                }
+                Shift::Worker(_) | Shift::Interior(_) => self.subscriptions.hurry(),
+                Shift::GatewayGone(_) => {}
             }
         }
-        self.subscriptions.reroute();
+        if shifts.iter().any(|shift| matches!(shift, Shift::Lease(_))) {
+            self.land_replicas();
+        }
         self.update_subscriptions(now);
     }
 
     fn on_world_changed(&mut self) {
-        let Some(world) = self.topology.world() else { return };
-        self.placement.set_world(world);
-        self.replicas.place_all(world);
+        self.replicas.place_all(self.topology.atlas());
+        self.subscriptions.reroute();
         self.clients.served_mut().for_each(|client| client.rows_for = 0);
     }
 

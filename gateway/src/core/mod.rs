@@ -13,13 +13,18 @@ mod interest;
 mod ledger;
 mod metrics;
 mod placement;
+mod portals;
+mod preparations;
 mod recovery;
 mod relay;
 mod replica;
+mod routes;
 mod rows;
+mod scopes;
 mod sessions;
 mod subscriptions;
 mod transforms;
+mod windows;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -77,6 +82,7 @@ pub struct Gateway {
     replicas: replica::Replicas,
     far: far::FarTier,
     rows: rows::Rows,
+    portals: portals::Portals,
     fanout: fanout::Fanout,
 }
 
@@ -110,6 +116,7 @@ impl Gateway {
             replicas: Default::default(),
             far: Default::default(),
             rows: Default::default(),
+            portals: Default::default(),
         }
     }
 
@@ -195,6 +202,15 @@ impl Gateway {
         self.ledger.was_registered && self.drain_by.is_none()
     }
 
+    /// For bridging in clients that arrive over WebRTC.
+    pub(crate) fn client_links(&mut self) -> (&mut Endpoint, &mut Inbox) {
+        (&mut self.out.endpoint, &mut self.client_inbox)
+    }
+
+    pub(crate) fn world(&self) -> Option<&std::sync::Arc<nebula_world::World>> {
+        self.topology.world()
+    }
+
     pub(crate) fn drops(&self) -> &Drops {
         &self.metrics.drops
     }
@@ -209,6 +225,8 @@ impl Gateway {
         self.retry_placements(now);
         self.tend_unsettled_replicas(now);
         self.far.expire(now);
+        self.expire_preparations(now);
+        self.drop_links_left_behind(now);
         self.links.tidy(now);
         self.handle_link_changes(now);
     }

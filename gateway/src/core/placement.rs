@@ -1,16 +1,19 @@
 //! Getting a welcomed client its pawn.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use nebula_api::ToLedger;
+use nebula_api::{ScopeState, ToLedger};
 use nebula_peers::Peer;
+use nebula_wire::glam::DVec3;
 use nebula_wire::mesh::{NotAdmitted, PlayerView};
 use nebula_wire::{ContainerRef, HoldReason, JoinState, JoinStatus, Message, Now, RejectCode, SpawnPlayer};
-use nebula_world::{ContainerIndex, World};
+use nebula_world::scope_id;
 
 use super::Gateway;
 use super::admission::Refusal;
 use super::client::{ClientSlot, ReplicaSlot};
+use super::scopes::Leftover;
 
 /// Asking again is harmless: the ledger names the same worker, and that makes one pawn.
 const RETRY: Duration = Duration::from_secs(1);
@@ -19,7 +22,8 @@ const RETRY_IN_LINE: Duration = Duration::from_secs(5);
 const RECOVERY_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Placing {
-    container: Option<ContainerIndex>,
+    /// None while there is nowhere to make a pawn, when only one that exists is claimed.
+    container: Option<ContainerRef>,
     pub worker: Option<u16>,
     /// The claim is yet to be sent, as the worker's link is not up.
     unsent: bool,
@@ -30,25 +34,22 @@ pub struct Placing {
 
 #[derive(Default)]
 pub struct Placement {
-    spawn_containers: Vec<ContainerIndex>,
     turn: usize,
+    /// The clients that have named a scope, after its key.
+    by_scope: BTreeSet<(String, ClientSlot)>,
 }
 
 impl Placement {
-    pub fn set_world(&mut self, world: &World) {
-        let any_marked = world.containers().iter().any(|container| container.spawn);
-        let usable = (0..).zip(world.containers()).filter(|(_, container)| container.spawn || !any_marked);
-        self.spawn_containers = usable.map(|(index, _)| index).collect();
+    pub fn forget(&mut self, scope_key: &str, slot: ClientSlot) {
+        self.by_scope.remove(&(scope_key.to_owned(), slot));
     }
 }
 
 impl Gateway {
     pub(super) fn begin_placing(&mut self, now: Now, slot: ClientSlot, reason: HoldReason) {
         let session = &mut self.clients[slot].session;
-        // Only the public world exists, and a client that names another scope must never land in it.
-        if !session.scope_key.is_empty() {
-            return self.set_status(slot, JoinState::STARTING, HoldReason::SCOPE_INACTIVE, 0);
-        }
+        let names_scope = !session.scope_key.is_empty();
+        self.placement.by_scope.extend(names_scope.then(|| (session.scope_key.clone(), slot)));
         session.placing = Some(Placing {
             container: None,
             worker: None,
@@ -56,7 +57,10 @@ impl Gateway {
             in_line: false,
             retry_at: now.mono + RECOVERY_PAUSE,
         });
-        self.set_status(slot, JoinState::STARTING, reason, 0);
+        // The scope's own state is the reason, which `locate` gives.
+        if !names_scope || reason == HoldReason::RECOVERING {
+            self.set_status(slot, JoinState::STARTING, reason, 0);
+        }
         if reason != HoldReason::RECOVERING {
             self.locate(now, slot);
         }
@@ -86,8 +90,10 @@ impl Gateway {
     }
 
     fn ask_again(&mut self, now: Now, slot: ClientSlot) {
+        let is_open = self.scope_hold(&self.clients[slot].session.scope_key).is_none();
         let Some(placing) = &mut self.clients[slot].session.placing else { return };
-        placing.in_line &= placing.worker.is_some_and(|worker| self.topology.worker(worker).is_some());
+        placing.in_line &=
+            is_open && placing.worker.is_some_and(|worker| self.topology.worker(worker).is_some());
         if placing.in_line {
             placing.retry_at = now.mono + RETRY_IN_LINE;
             self.claim_pawn(now, slot);
@@ -96,36 +102,81 @@ impl Gateway {
         }
     }
 
+    /// A scope has come, gone or changed its state.
+    pub(super) fn place_those_waiting_for(&mut self, now: Now, key: &str) {
+        let named = self.placement.by_scope.range((key.to_owned(), 0)..=(key.to_owned(), ClientSlot::MAX));
+        for slot in named.map(|(_, slot)| *slot).collect::<Vec<_>>() {
+            self.ask_again(now, slot);
+        }
+    }
+
+    /// Why nobody can be placed in the scope with this key just now.
+    fn scope_hold(&self, key: &str) -> Option<HoldReason> {
+        match self.topology.scope(key).map(|row| row.state) {
+            _ if key.is_empty() => None,
+            None => Some(HoldReason::SCOPE_INACTIVE),
+            Some(ScopeState::Restoring) => Some(HoldReason::SCOPE_RESTORING),
+            Some(ScopeState::Retiring) => Some(HoldReason::SCOPE_RETIRING),
+            Some(ScopeState::Active) => None,
+        }
+    }
+
     /// Asks the ledger which worker has the client's pawn, offering one to make it.
     fn locate(&mut self, now: Now, slot: ClientSlot) {
-        let chosen = self.clients[slot].session.placing.as_ref().and_then(|placing| placing.container);
-        let held = |container| Some((container, self.topology.holder(container).worker?));
-        let Some((container, worker)) = chosen.and_then(held).or_else(|| self.next_spawn_container()) else {
-            return;
-        };
+        let session = &self.clients[slot].session;
+        let (key, chosen) = (session.scope_key.clone(), session.placing.as_ref().and_then(|it| it.container));
+        let hold = self.scope_hold(&key);
+        let held = chosen.and_then(|container| Some((container, self.topology.holder(container).worker?)));
+        let place =
+            if hold.is_none() { held.or_else(|| self.next_spawn_container(scope_id(&key))) } else { None };
+        if !key.is_empty() {
+            let hold = hold.or(place.is_none().then_some(HoldReason::SCOPE_INACTIVE));
+            let reason = self.clients[slot].session.status.reason;
+            let was_held =
+                [HoldReason::SCOPE_INACTIVE, HoldReason::SCOPE_RESTORING, HoldReason::SCOPE_RETIRING]
+                    .contains(&reason);
+            let otherwise = if was_held { HoldReason::NONE } else { reason };
+            self.set_status(slot, JoinState::STARTING, hold.unwrap_or(otherwise), 0);
+        }
+
         let session = &mut self.clients[slot].session;
-        let (Some(placing), Some(row)) = (&mut session.placing, self.topology.worker(worker)) else { return };
-        (placing.container, placing.retry_at) = (Some(container), now.mono + RETRY);
+        let Some(placing) = &mut session.placing else { return };
+        placing.container = place.map(|(container, _)| container);
+        let proposed = place.and_then(|(_, worker)| self.topology.worker(worker));
+        // A resumed session's pawn may have left the scope that it started in, which may have retired since.
+        if proposed.is_none() && (key.is_empty() || !session.is_resumed) {
+            return;
+        }
+        placing.retry_at = now.mono + RETRY;
         let request = ToLedger::Locate {
             identity: session.identity.clone(),
             generation: session.generation,
-            proposed_worker: row.id.clone(),
+            proposed_worker: proposed.map(|row| row.id.clone()).unwrap_or_default(),
         };
         self.tell_ledger(request);
-        self.links.want(now, worker, &self.topology);
+        place.into_iter().for_each(|(_, worker)| _ = self.links.want(now, worker, &self.topology));
     }
 
     /// The spawn containers take turns, and those on a worker with room go first.
-    fn next_spawn_container(&mut self) -> Option<(ContainerIndex, u16)> {
-        let Placement { spawn_containers, turn } = &mut self.placement;
-        let places = (0..spawn_containers.len()).map(|step| (*turn + step) % spawn_containers.len());
-        let mut held =
-            places.filter_map(|place| Some((place, self.topology.holder(spawn_containers[place]).worker?)));
+    fn next_spawn_container(&mut self, scope: u64) -> Option<(ContainerRef, u16)> {
+        let atlas = self.topology.atlas()?;
+        let is_marked = |container: &ContainerRef| atlas.get(*container).is_some_and(|it| it.spawn);
+        let mut usable: Vec<ContainerRef> = atlas.authored(scope).filter(is_marked).collect();
+        if usable.is_empty() {
+            usable.extend(atlas.authored(scope));
+        }
+        // A scope may be all landscape.
+        usable.extend(usable.is_empty().then(|| atlas.container_at(scope, DVec3::ZERO)).flatten());
+        let places = (0..usable.len()).map(|step| (self.placement.turn + step) % usable.len());
+        let mut held = places.filter_map(|place| Some((place, self.topology.holder(usable[place]).worker?)));
         let has_room =
             |(_, worker): &(usize, u16)| self.topology.worker(*worker).is_some_and(|row| !row.at_capacity);
         let (place, worker) = held.clone().find(has_room).or_else(|| held.next())?;
-        *turn = place + 1;
-        Some((spawn_containers[place], worker))
+        // Scopes of one container each would otherwise keep every other at its second.
+        if usable.len() > 1 {
+            self.placement.turn = place + 1;
+        }
+        Some((usable[place], worker))
     }
 
     pub(super) fn on_located(&mut self, now: Now, client_id: u64, generation: u64, worker: &str) {
@@ -139,14 +190,12 @@ impl Gateway {
 
     fn claim_pawn(&mut self, now: Now, slot: ClientSlot) {
         let session = &mut self.clients[slot].session;
-        let Some(Placing { container: Some(container), worker: Some(worker), unsent, .. }) =
-            &mut session.placing
-        else {
+        let Some(Placing { container, worker: Some(worker), unsent, .. }) = &mut session.placing else {
             return;
         };
         *unsent = !self.links.want(now, *worker, &self.topology);
         let (worker, container) = (*worker, *container);
-        self.send_claim(slot, worker, ContainerRef::Static(container));
+        self.send_claim(slot, worker, container.unwrap_or_default());
     }
 
     pub(super) fn send_claim(&mut self, slot: ClientSlot, worker: u16, container: ContainerRef) {
@@ -165,7 +214,8 @@ impl Gateway {
 
     pub(super) fn on_not_admitted(&mut self, now: Now, worker: u16, answer: NotAdmitted) {
         let Some(slot) = self.clients.holding(answer.client_id, answer.generation) else { return };
-        let Some(placing) = &mut self.clients[slot].session.placing else { return };
+        let placing = self.clients[slot].session.placing.as_mut();
+        let Some(placing) = placing.filter(|placing| placing.container.is_some()) else { return };
         if answer.held {
             (placing.worker, placing.in_line, placing.retry_at) =
                 (Some(worker), true, now.mono + RETRY_IN_LINE);
@@ -227,24 +277,28 @@ impl Gateway {
             epoch = pawn.epoch,
             "joined"
         );
-        self.metrics.joins.inc();
-        self.set_status(slot, JoinState::JOINED, HoldReason::NONE, 0);
-        self.show(slot, replica, 0.0);
+        self.follow_pawn(slot);
         self.subscriptions.hurry();
     }
 
     /// A pawn's replica is about to be removed, so its client needs another.
     pub(super) fn withdraw_pawn(&mut self, now: Now, replica: ReplicaSlot, was_lost: bool) {
-        let owner = self.clients.by_id.get(&self.replicas[replica].owner_client_id).copied();
-        let Some(slot) = owner.filter(|slot| self.clients[*slot].session.pawn == Some(replica)) else {
-            return;
-        };
+        let Some(slot) = self.player_of(replica) else { return };
         let client = &mut self.clients[slot];
+        if client.session.leftover == Leftover::Ending {
+            client.session.leftover = if was_lost { Leftover::Possible } else { Leftover::None };
+        }
         (client.session.pawn, client.evaluate_now) = (None, true);
         self.begin_placing(now, slot, if was_lost { HoldReason::RECOVERING } else { HoldReason::NONE });
     }
 
-    fn set_status(&mut self, slot: ClientSlot, state: JoinState, reason: HoldReason, estimated_seconds: u16) {
+    pub(super) fn set_status(
+        &mut self,
+        slot: ClientSlot,
+        state: JoinState,
+        reason: HoldReason,
+        estimated_seconds: u16,
+    ) {
         let (client, status) = (&mut self.clients[slot], JoinStatus { state, estimated_seconds, reason });
         if std::mem::replace(&mut client.session.status, status) != status {
             self.out.send_alone(client, &Message::JoinStatus(status));

@@ -63,10 +63,8 @@ impl Gateway {
 
     /// The copy may be from before the player came to this gateway.
     pub(super) fn reclaim_restored_pawn(&mut self, replica: ReplicaSlot) {
-        let (owner, worker) = (self.replicas[replica].owner_client_id, self.replicas[replica].route);
-        let client = self.clients.by_id.get(&owner).copied();
-        if let Some(slot) = client.filter(|slot| self.clients[*slot].session.pawn == Some(replica)) {
-            self.send_claim(slot, worker, ContainerRef::None);
+        if let Some(slot) = self.player_of(replica) {
+            self.send_claim(slot, self.replicas[replica].route, ContainerRef::None);
         }
     }
 }

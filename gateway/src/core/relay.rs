@@ -2,8 +2,8 @@
 
 use nebula_transport::Delivery;
 use nebula_wire::{
-    Audience, AudienceSets, ChunkFlags, DecodeError, EntityMaps, EntityRpc, EntitySync, EntityVars,
-    MapSection, Message, SyncChunk, SyncChunks,
+    Audience, AudienceSets, ChunkFlags, ContainerRef, DecodeError, EntityMaps, EntityRpc, EntitySync,
+    EntityVars, MapSection, Message, SyncChunk, SyncChunks,
 };
 
 use super::Gateway;
@@ -47,7 +47,9 @@ impl Gateway {
     /// Whether a client is to be sent an entity's changes one by one. If not, it gets the sum of them later.
     pub(super) fn is_current_on(&mut self, observer: ClientSlot, slot: ReplicaSlot) -> bool {
         let client = &mut self.clients[observer];
-        if !client.behind && !client.has_stale {
+        if self.replicas[slot].is_adrift {
+            return false;
+        } else if !client.behind && !client.has_stale {
             return true;
         }
         let seen = &mut client.view[&slot];
@@ -85,7 +87,9 @@ impl Gateway {
     }
 
     pub(super) fn send_spawn(&mut self, observer: ClientSlot, slot: ReplicaSlot, view_seq: u16) {
-        self.ensure_row(observer, self.replicas[slot].container);
+        if self.replicas[slot].is_adrift || !self.ensure_row(observer, self.replicas[slot].container) {
+            return;
+        }
         let client = &mut self.clients[observer];
         match self.replicas.describe(slot, client.session.client_id, view_seq) {
             Ok(spawn) => self.out.send_bytes(client, Delivery::Reliable, spawn),
@@ -120,7 +124,13 @@ impl Gateway {
 
     fn send_sync(&mut self, observer: ClientSlot, slot: ReplicaSlot, sync: EntitySync<'_>) {
         const HEADER_BYTES: usize = 30;
-        self.ensure_row(observer, sync.container);
+        // It can overtake the entry that says that the entity has left the observer's sight.
+        let atlas = self.topology.atlas().filter(|_| !matches!(sync.container, ContainerRef::Carried(_)));
+        let has_left = atlas.is_some_and(|atlas| atlas.scope_of(sync.container) != self.replicas[slot].scope);
+        if has_left || !self.ensure_row(observer, sync.container) {
+            let client = &mut self.clients[observer];
+            return (client.view[&slot].stale, client.has_stale) = (true, true);
+        }
         let client = &mut self.clients[observer];
         let reliable = sync.reliable
             || sync.chunks.len() + HEADER_BYTES > self.out.endpoint.sequenced_capacity(client.peer);
@@ -189,13 +199,20 @@ impl Gateway {
         for &observer in &replica.observers {
             let client = &mut self.clients[observer];
             let is_in_range = |pawn: ReplicaSlot| {
-                self.replicas[pawn].position.distance(replica.position) <= f64::from(call.radius)
+                let (pawn, window) =
+                    (&self.replicas[pawn], client.windows.iter().find(|it| it.scope == replica.scope));
+                let distance = window.map_or_else(
+                    || pawn.position.distance(replica.position),
+                    |it| it.distance_to(replica.position),
+                );
+                distance <= f64::from(call.radius)
             };
             let is_addressed = match call.client_id {
                 0 => call.radius <= 0.0 || client.session.pawn.is_some_and(is_in_range),
                 addressee => addressee == client.session.client_id,
             };
-            if is_addressed {
+            // Who may see an entity that is adrift is not known.
+            if is_addressed && (!replica.is_adrift || replica.is_steered_by(client.session.client_id)) {
                 self.out.send_bytes(client, delivery, bytes);
             }
         }

@@ -11,10 +11,11 @@ use nebula_wire::{
     EntitySpawn, Fields, InterestFlags, List, MapEntry, MapOp, MapSection, Message, RawMap, SyncChunk,
     SyncChunks, Tick, Transform,
 };
-use nebula_world::World;
+
 use slab::Slab;
 use smallvec::SmallVec;
 
+use super::carriers::Chart;
 use super::client::{ClientSlot, ReplicaSlot};
 use super::transforms::Latest;
 
@@ -65,9 +66,12 @@ pub struct Replica {
     pub tick: Option<Tick>,
     /// How often the wire's tick had wrapped when clients last heard one.
     pub wraps: u32,
+    pub scope: u64,
     pub position: DVec3,
     /// False while its container or a carrier is unknown, and then nobody sees it.
     pub is_placed: bool,
+    /// It is in a runtime container that the ledger has yet to name here. If it was placed, it stays as it was last seen.
+    pub is_adrift: bool,
     /// None for a rider, which is found through its carrier.
     pub region: Option<u64>,
     pub filed_aboard: Option<u64>,
@@ -226,8 +230,10 @@ pub struct Replicas {
     by_region: HashMap<u64, Vec<ReplicaSlot>>,
     /// Riders, by the net id of their carrier.
     pub aboard: HashMap<u64, Vec<ReplicaSlot>>,
-    /// Those that can be seen from beyond the gateway's radius.
-    pub wide: BTreeSet<ReplicaSlot>,
+    /// Those that can be seen from beyond the gateway's radius, after their scopes.
+    pub wide: BTreeSet<(u64, ReplicaSlot)>,
+    /// Those that are adrift, other than riders.
+    pub adrift: BTreeSet<ReplicaSlot>,
     /// Those that are in transit or hold messages.
     pub unsettled: BTreeSet<ReplicaSlot>,
     /// The last epochs of entities that ended lately, so that a slow message cannot bring one back.
@@ -258,6 +264,10 @@ impl Replicas {
         self.by_region.get(&region).map_or(&[], Vec::as_slice)
     }
 
+    pub fn wide_in(&self, scope: u64) -> impl Iterator<Item = ReplicaSlot> {
+        self.wide.range((scope, 0)..=(scope, ReplicaSlot::MAX)).map(|(_, slot)| *slot)
+    }
+
     pub fn insert(&mut self, replica: Replica) -> ReplicaSlot {
         let net_id = replica.net_id;
         let slot = self.slab.insert(replica);
@@ -269,16 +279,17 @@ impl Replicas {
 
     pub fn remove(&mut self, slot: ReplicaSlot) -> Replica {
         self.file(slot, None, None);
-        self.wide.remove(&slot);
+        self.wide.remove(&(self[slot].scope, slot));
+        self.adrift.remove(&slot);
         self.unsettled.remove(&slot);
         let replica = self.slab.remove(slot as usize);
         self.by_id.remove(&replica.net_id);
         replica
     }
 
-    pub fn place_all(&mut self, world: &World) {
+    pub fn place_all(&mut self, atlas: Chart<'_>) {
         let slots: Vec<ReplicaSlot> = self.iter().map(|(slot, _)| slot).collect();
-        slots.into_iter().for_each(|slot| self.place(slot, Some(world)));
+        slots.into_iter().for_each(|slot| self.place(slot, atlas));
     }
 
     pub fn describe(

@@ -61,7 +61,9 @@ impl Gateway {
         for (replica, _) in std::mem::take(&mut client.view) {
             self.replicas[replica].observers.retain(|observer| *observer != slot);
         }
+        std::mem::take(&mut client.rows).into_iter().for_each(|row| _ = self.rows.release(row, slot));
         let session = std::mem::take(&mut client.session);
+        self.placement.forget(&session.scope_key, slot);
         let (client_id, generation) = (session.client_id, session.generation);
         let end_now = matches!(ending, Ending::ForGood | Ending::ByWorker { for_good: true });
         tracing::debug!(player = client_id, generation, for_good = end_now, "left");

@@ -5,13 +5,16 @@ use std::time::{Duration, Instant};
 
 use nebula_peers::{Peer, Topology};
 use nebula_wire::glam::DVec3;
-use nebula_wire::{Grid, InterestSubscribe, Message, Now, SubscribeFlags, region_set_hash};
-use smallvec::SmallVec;
+use nebula_wire::{
+    ContainerRef, Grid, InterestSubscribe, Message, Now, SubscribeFlags, region_set_hash, scope_salt,
+};
+use nebula_world::PORTAL_REACH;
 
-use super::client::ReplicaSlot;
+use super::client::{Client, ReplicaSlot};
 use super::from_workers::FOLLOW_AFTER;
 use super::interest::{EXIT_MARGIN, is_sane};
 use super::replica::Replicas;
+use super::routes::Routes;
 use super::{Gateway, Table};
 
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -21,8 +24,8 @@ const SUBSCRIBE_MARGIN: f64 = 32.0;
 const LINGER: Duration = Duration::from_secs(3);
 const SEARCH_TIME: Duration = Duration::from_secs(2);
 const AUDIT_INTERVAL: Duration = Duration::from_secs(30);
-/// An entity can be this far outside its worker's containers: as far as it goes while it dwells, and the hysteresis.
-const STRAY_METRES: f64 = 8.35;
+/// Beyond its reach, so that the worker is linked by the time that it opens a link for the client.
+const PORTAL_MARGIN: f64 = 16.0;
 /// The width of a region.
 const PATH_STEP: f64 = 64.0;
 const MAX_LISTED: usize = u16::MAX as usize;
@@ -41,21 +44,12 @@ struct Sent {
     audit_at: Instant,
 }
 
-struct Region {
-    /// How many of the focus regions it is near.
-    users: u32,
-    workers: SmallVec<[u16; 4]>,
-}
-
 pub struct Subscriptions {
     last_update: Instant,
     hurried: bool,
-    /// The regions that a client's focus is in, and until when they count once it has left.
-    foci: Table<u64, Instant>,
-    regions: Table<u64, Region>,
-    /// The regions to ask each worker for.
-    by_worker: BTreeMap<u16, BTreeSet<u64>>,
-    routes_are_stale: bool,
+    /// The scopes and regions that a client's focus is in, and until when they count once it has left.
+    foci: Table<(u64, u64), Instant>,
+    routes: Routes,
     /// Pinned entities that have no replica, and until when every worker is asked for each.
     sought: BTreeMap<u64, Instant>,
     sent: BTreeMap<u16, Sent>,
@@ -63,66 +57,27 @@ pub struct Subscriptions {
 
 impl Subscriptions {
     pub fn new(now: Now) -> Self {
-        let (foci, regions, by_worker, sought, sent) = Default::default();
-        Self {
-            last_update: now.mono,
-            hurried: false,
-            foci,
-            regions,
-            by_worker,
-            routes_are_stale: false,
-            sought,
-            sent,
-        }
+        let (foci, routes, sought, sent) = Default::default();
+        Self { last_update: now.mono, hurried: false, foci, routes, sought, sent }
     }
 
     pub fn hurry(&mut self) {
         self.hurried = true;
     }
 
-    /// Leases have changed hands.
     pub fn reroute(&mut self) {
-        (self.routes_are_stale, self.hurried) = (true, true);
+        self.routes.doubt_all();
+        self.hurried = true;
+    }
+
+    pub fn reroute_around(&mut self, container: ContainerRef, topology: &Topology) {
+        self.hurried |= self.routes.doubt(container, topology);
     }
 
     /// The worker's copy cannot be relied on, so the next update is a full one.
     pub fn forget(&mut self, worker: u16) {
         self.sent.remove(&worker);
         self.hurried = true;
-    }
-
-    /// Counts a focus region in or out of the regions around it.
-    fn count(&mut self, focus: u64, reach: f64, is_added: bool, topology: &Topology) {
-        let (min, max) = Grid::STANDARD.bounds(focus);
-        let half = (max - min).with_y(0.0) / 2.0;
-        let mut around = BTreeSet::new();
-        Grid::STANDARD
-            .around(min.with_y(0.0) + half, reach + half.length(), |region| _ = around.insert(region));
-        for id in around {
-            let region = self
-                .regions
-                .entry(id)
-                .or_insert_with(|| Region { users: 0, workers: workers_of(id, topology) });
-            region.users = if is_added { region.users + 1 } else { region.users - 1 };
-            for worker in &region.workers {
-                let regions = self.by_worker.entry(*worker).or_default();
-                _ = if region.users > 0 { regions.insert(id) } else { regions.remove(&id) };
-            }
-            if region.users == 0 {
-                self.regions.swap_remove(&id);
-            }
-        }
-    }
-
-    fn route_again(&mut self, topology: &Topology) {
-        self.by_worker.clear();
-        for (id, region) in &mut self.regions {
-            region.workers = workers_of(*id, topology);
-            region
-                .workers
-                .iter()
-                .for_each(|worker| _ = self.by_worker.entry(*worker).or_default().insert(*id));
-        }
     }
 }
 
@@ -133,21 +88,6 @@ fn path_of(slot: ReplicaSlot, replicas: &Replicas) -> impl Iterator<Item = DVec3
     (1..=steps as u32).map(move |step| start + lead * f64::from(step) / steps).filter(is_sane)
 }
 
-/// The workers that may own an entity in a region.
-fn workers_of(region: u64, topology: &Topology) -> SmallVec<[u16; 4]> {
-    let (mut workers, (min, max)) = (SmallVec::new(), Grid::STANDARD.bounds(region));
-    let Some(world) = topology.world() else { return workers };
-    let mut add = |container| workers.extend(topology.holder(container).workers());
-    world.overlapping(min - STRAY_METRES, max + STRAY_METRES, &mut add);
-    // What is outside every container belongs to the nearest.
-    for (x, z) in [(min.x, min.z), (min.x, max.z), (max.x, min.z), (max.x, max.z)] {
-        add(world.container_at(DVec3::new(x, 0.0, z)));
-    }
-    workers.sort_unstable();
-    workers.dedup();
-    workers
-}
-
 impl Gateway {
     pub(super) fn update_subscriptions(&mut self, now: Now) {
         let held = &mut self.subscriptions;
@@ -155,9 +95,7 @@ impl Gateway {
             return;
         }
         (held.last_update, held.hurried) = (now.mono, false);
-        if std::mem::take(&mut held.routes_are_stale) {
-            held.route_again(&self.topology);
-        }
+        held.routes.refresh(&self.topology);
         let mut requests = self.requests(now);
         // A worker that is no longer needed is asked for nothing, and its link then lapses.
         for worker in requests.keys() {
@@ -171,21 +109,40 @@ impl Gateway {
         }
     }
 
+    /// Adds the places in other scopes that a client may soon see, and the workers that decide whether it does.
+    fn look_beyond(&self, client: &Client, places: &mut Vec<(u64, DVec3)>, workers: &mut BTreeSet<u16>) {
+        let Some(atlas) = self.topology.atlas() else { return };
+        let mut need = |container| workers.extend(self.topology.holder(container).workers());
+        if let Some(pawn) = client.session.pawn.map(|pawn| &self.replicas[pawn]).filter(|pawn| pawn.is_placed)
+        {
+            atlas.faces_near(pawn.scope, pawn.position, PORTAL_REACH + PORTAL_MARGIN, |portal| {
+                need(portal.container)
+            });
+        }
+        for (link, portal, scope, faces) in self.links_at_hand(client.slot()) {
+            need(portal.container);
+            // The far scope of a link that has only begun is not known.
+            places
+                .extend((link.record.far_entry != ContainerRef::None).then_some((scope, faces.there.origin)));
+        }
+        client.session.preparations.iter().for_each(|it| need(it.request.destination));
+    }
+
     /// What each worker that is needed should be asked for.
     fn requests(&mut self, now: Now) -> BTreeMap<u16, Request> {
-        let (held, topology) = (&mut self.subscriptions, &self.topology);
         let reach = f64::from(self.config.options.interest_radius) + EXIT_MARGIN + SUBSCRIBE_MARGIN;
-        let (mut needed, mut named) = (BTreeSet::new(), BTreeSet::new());
+        let (mut needed, mut named, mut places) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
         for client in self.clients.served() {
             let path = client.session.pawn.into_iter().flat_map(|pawn| path_of(pawn, &self.replicas));
-            for focus in
-                client.foci(&self.replicas).into_iter().chain(path).map(|at| Grid::STANDARD.region(at))
-            {
-                if held.foci.insert(focus, now.mono + LINGER).is_none() {
-                    held.count(focus, reach, true, topology);
-                }
-            }
             let session = &client.session;
+            places.extend(
+                client
+                    .foci(&self.replicas)
+                    .into_iter()
+                    .chain(path)
+                    .filter_map(|at| Some((session.scope?, at))),
+            );
+            self.look_beyond(client, &mut places, &mut needed);
             needed.extend(session.placing.as_ref().and_then(|placing| placing.worker));
             for net_id in client.named(&self.replicas) {
                 let slot = self.replicas.slot_of(net_id);
@@ -196,11 +153,17 @@ impl Gateway {
                 }
             }
         }
-        let left: Vec<u64> =
+        let (held, topology) = (&mut self.subscriptions, &self.topology);
+        for focus in places.into_iter().map(|(scope, at)| (scope, Grid::STANDARD.region(at))) {
+            if held.foci.insert(focus, now.mono + LINGER).is_none() {
+                held.routes.count(focus, reach, true, topology);
+            }
+        }
+        let left: Vec<(u64, u64)> =
             held.foci.iter().filter(|(_, until)| now.mono >= **until).map(|(focus, _)| *focus).collect();
         for focus in left {
             held.foci.swap_remove(&focus);
-            held.count(focus, reach, false, topology);
+            held.routes.count(focus, reach, false, topology);
         }
 
         let unfound = named.iter().filter(|net_id| self.replicas.slot_of(**net_id).is_none());
@@ -231,10 +194,15 @@ impl Gateway {
             .filter(|row| row.wide_entities && !self.clients.by_id.is_empty());
         let wide: Vec<u16> = wide.map(|row| row.index).collect();
         // A wide entity can cross to any worker, which must then know the foci before its row says that it has one.
-        let mut foci: Vec<u64> =
-            held.foci.keys().copied().filter(|_| !wide.is_empty()).take(MAX_LISTED).collect();
+        let mut foci: Vec<u64> = held
+            .foci
+            .keys()
+            .filter(|_| !wide.is_empty())
+            .map(|(scope, region)| region ^ scope_salt(*scope))
+            .take(MAX_LISTED)
+            .collect();
         foci.sort_unstable();
-        held.by_worker.retain(|_, regions| !regions.is_empty());
+        held.routes.by_worker.retain(|_, regions| !regions.is_empty());
         let entities: Vec<u64> = named.into_iter().take(MAX_LISTED).collect();
         // The worker of a leased interior has its riders wherever the carrier goes.
         let mut interiors: BTreeMap<u16, BTreeSet<u64>> = BTreeMap::new();
@@ -243,19 +211,19 @@ impl Gateway {
             else {
                 continue;
             };
-            let (regions, position) =
-                (interiors.entry(worker).or_default(), self.replicas.outermost(slot).position);
+            let (regions, outermost) = (interiors.entry(worker).or_default(), self.replicas.outermost(slot));
+            let (position, salt) = (outermost.position, scope_salt(outermost.scope));
             for point in path_of(slot, &self.replicas).chain([position]).filter(is_sane) {
-                Grid::STANDARD.around(point, PATH_STEP, |region| _ = regions.insert(region));
+                Grid::STANDARD.around(point, PATH_STEP, |region| _ = regions.insert(region ^ salt));
             }
         }
         needed.extend(interiors.keys());
         let request = |worker: u16| {
-            let mut regions = held.by_worker.get(&worker).cloned().unwrap_or_default();
+            let mut regions = held.routes.by_worker.get(&worker).cloned().unwrap_or_default();
             regions.extend(interiors.get(&worker).into_iter().flatten());
             (worker, Request { regions, foci: foci.clone(), entities: entities.clone() })
         };
-        needed.into_iter().chain(wide).chain(held.by_worker.keys().copied()).map(request).collect()
+        needed.into_iter().chain(wide).chain(held.routes.by_worker.keys().copied()).map(request).collect()
     }
 
     fn subscribe(&mut self, now: Now, worker: u16, request: Request) {

@@ -9,6 +9,7 @@ use nebula_wire::{
 
 use super::Gateway;
 use super::client::{ClientSlot, ReplicaSlot};
+use super::replica::Replica;
 
 /// An entity's newest sequenced entry. Keeping only this is what lets a slow client skip to the present.
 #[derive(Clone, Copy)]
@@ -73,7 +74,7 @@ impl Gateway {
         mut entry: RawEntry<'_>,
         encoded: &mut Vec<u8>,
     ) {
-        let (replicas, world) = (&mut self.replicas, self.topology.world().map(|world| &**world));
+        let (replicas, atlas) = (&mut self.replicas, self.topology.atlas());
         let EntryHeader { container, fields, epoch, .. } = entry.header;
         let has_moved_over = container != replicas[slot].container;
         let is_aboard_ended =
@@ -82,7 +83,7 @@ impl Gateway {
             return self.metrics.stale.inc();
         }
         if has_moved_over {
-            replicas.convert(slot, container, world);
+            replicas.convert(slot, container, atlas);
             // So that it follows the container's row, or the carrier's spawn.
             entry.header.fields = fields | Fields::RELIABLE;
         }
@@ -107,10 +108,15 @@ impl Gateway {
             let header = EntryHeader { fields: entry.header.fields | replica.axes, ..entry.header };
             StateEntry { header, ext: entry.ext, transform: replica.transform }.encode(encoded);
         }
-        let (net_id, worker, region) = (replica.net_id, replica.route, replica.region);
-        self.replicas.place(slot, world);
+        let Replica { net_id, route: worker, region, scope, is_adrift: was_adrift, .. } = *replica;
+        self.replicas.place(slot, atlas);
         if has_moved_over {
-            self.follow_container(slot);
+            self.follow_container(slot, scope);
+        }
+        if self.replicas[slot].is_adrift {
+            return self.replicas.latest[slot as usize].withdraw();
+        } else if was_adrift {
+            self.describe_afresh(slot);
         }
         self.respawn_at_wrap(slot, tick);
         if fields.has(Fields::TELEPORT)
@@ -178,7 +184,9 @@ impl Gateway {
     }
 
     fn send_reliable_entry(&mut self, observer: ClientSlot, slot: ReplicaSlot, tick: Tick, entry: &[u8]) {
-        self.ensure_row(observer, self.replicas[slot].container);
+        if !self.ensure_row(observer, self.replicas[slot].container) {
+            return;
+        }
         let (client, packet): (_, &mut StatePacket) = (&mut self.clients[observer], &mut self.fanout.single);
         packet.begin(MessageId::WorldState, tick.wire(), self.replicas[slot].route);
         packet.push(entry_for(client.version, entry, &mut self.fanout.downgraded), usize::MAX, |_| {});
@@ -195,11 +203,8 @@ impl Gateway {
         {
             return self.metrics.unauthorized.inc();
         }
-        if !self.accept_owner(slot, worker, state.epoch) {
+        if !self.accept_owner(slot, worker, state.epoch) || !self.ensure_row(observer, state.container) {
             return;
-        }
-        if let ContainerRef::Static(_) = state.container {
-            self.ensure_row(observer, state.container);
         }
         self.respawn_at_wrap(slot, Tick::widen(state.tick, self.clock.tick()));
         self.fanout.on_state(now);

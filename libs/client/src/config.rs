@@ -15,8 +15,10 @@ pub struct Config {
     pub name: String,
     /// An OpenID token, or the token of an earlier session. Empty asks for a new anonymous identity.
     pub token: String,
-    /// Empty for the public world.
+    /// The scope to be placed in, such as `dungeon/42`. Empty for the public world.
     pub scope_key: String,
+    /// The game answers each [`crate::Event::Prepare`] with [`crate::Client::content_loaded`]. Otherwise all content is ready at once.
+    pub loads_content: bool,
     pub content_version: u32,
     /// 29 or 30.
     pub protocol_version: u16,
@@ -37,6 +39,7 @@ impl Config {
             name: name.into(),
             token: String::new(),
             scope_key: String::new(),
+            loads_content: false,
             content_version: 0,
             protocol_version: PROTOCOL_VERSION,
             is_bot: false,

@@ -13,6 +13,16 @@ pub struct ContainerRow {
 }
 
 impl ContainerRow {
+    /// The id of its scope. The public world's is 0.
+    pub fn scope(&self) -> u64 {
+        self.entry.instance.as_ref().map_or(0, |instance| instance.instance_id)
+    }
+
+    /// What the world names as a runtime container's content.
+    pub fn content(&self) -> Option<&str> {
+        Some(self.entry.instance.as_ref()?.content_resource.as_str()).filter(|content| !content.is_empty())
+    }
+
     /// A runtime container's centre: in its parent's space, or in the world's if it has none.
     pub fn center(&self) -> Option<DVec3> {
         let narrowed = self.entry.bounds.map(|[center, _]| center.as_dvec3());
@@ -24,6 +34,7 @@ impl ContainerRow {
 pub struct Containers {
     rows: BTreeMap<ContainerRef, ContainerRow>,
     by_id: BTreeMap<String, ContainerRef>,
+    scope_keys: BTreeMap<u64, String>,
 }
 
 impl Containers {
@@ -33,6 +44,10 @@ impl Containers {
 
     pub fn find(&self, id: &str) -> Option<ContainerRef> {
         self.by_id.get(id).copied()
+    }
+
+    pub fn scope_key(&self, scope: u64) -> &str {
+        self.scope_keys.get(&scope).map_or("", String::as_str)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (ContainerRef, &ContainerRow)> {
@@ -54,6 +69,9 @@ impl Containers {
             self.by_id.insert(entry.container_id.clone(), container);
             self.rows.insert(container, ContainerRow { entry, placement, pose });
         }
+        let instances = self.rows.values().filter_map(|row| row.entry.instance.as_ref());
+        let keys: BTreeMap<u64, &String> = instances.map(|it| (it.instance_id, &it.scope_key)).collect();
+        self.scope_keys = keys.into_iter().map(|(scope, key)| (scope, key.clone())).collect();
     }
 }
 

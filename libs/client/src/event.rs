@@ -4,11 +4,11 @@ use std::net::SocketAddr;
 
 use nebula_transport::DisconnectReason;
 use nebula_wire::{
-    EntityRpc, FarState, Fields, GatewayDraining, JoinRejected, JoinStatus, Kicked, Message, OwnerState,
+    ContainerRef, EntityRpc, FarState, Fields, GatewayDraining, JoinRejected, JoinStatus, Kicked, OwnerState,
     ServerEvent, SyncChunk, Welcome,
 };
 
-use crate::Replica;
+use crate::{ContainerRow, Replica};
 
 pub type Handler<'h> = dyn FnMut(Event<'_>) + 'h;
 
@@ -62,8 +62,13 @@ pub enum Event<'a> {
         net_id: u64,
         state: Option<&'a FarState>,
     },
-    /// A message about portals or instances, which this client does not act on.
-    Other(&'a Message<'a>),
+    /// A portal or one of the player's links has come, gone or changed. See [`crate::View::apertures`].
+    PortalsChanged,
+    /// The player may soon be in this container, by a portal or a scripted move. Its content should be loaded.
+    Prepare {
+        container: ContainerRef,
+        row: &'a ContainerRow,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -70,6 +70,8 @@ pub struct Interpolator {
     /// The tick of the last look at `offsets`, and the offset then chosen.
     target: Option<(f64, f64)>,
     pins: Vec<u64>,
+    /// The scope that a predictor has drawn the player in, in this frame and the last.
+    predicted_scopes: [Option<u64>; 2],
 }
 
 impl Interpolator {
@@ -86,6 +88,7 @@ impl Interpolator {
 
     /// Moves the view to this frame. It never goes back, unless the mesh's clock does.
     pub fn advance(&mut self, now: Now) {
+        self.predicted_scopes = [None, self.predicted_scopes[0]];
         for net_id in self.pins.drain(..) {
             self.tracks.entry(net_id).and_modify(|track| track.pinned = None);
         }
@@ -112,14 +115,27 @@ impl Interpolator {
         BASE_DELAY_TICKS + self.lateness
     }
 
-    /// Where to draw a replica, in world space.
+    /// The scope to draw. A predicted pawn is in the next one a little before its replica is.
+    pub fn scope(&self, view: &View) -> u64 {
+        self.predicted_scopes[0].or(self.predicted_scopes[1]).unwrap_or_else(|| view.scope())
+    }
+
+    /// Where to draw a replica, in the space of [`Interpolator::scope`]. One in another scope is posed as it is seen through its portal.
     pub fn pose(&self, view: &View, net_id: u64) -> Option<Pose> {
         self.in_world(view, self.local_pose(view, net_id)?)
     }
 
-    /// Puts a pose in world space by where its carriers are drawn.
+    /// Puts a pose in that space, by where its carriers are drawn.
     pub fn in_world(&self, view: &View, pose: Pose) -> Option<Pose> {
-        pose.in_world(|carrier| self.local_pose(view, carrier))
+        let pose = pose.in_world(|carrier| self.local_pose(view, carrier))?;
+        // Without a link the client holds one scope, so most games never look it up.
+        if view.has_links() { view.seen_from(self.scope(view), pose) } else { Some(pose) }
+    }
+
+    /// Draws the scope that a predicted pose is in.
+    pub(crate) fn follow(&mut self, view: &View, pose: Pose) {
+        let found = pose.in_world(|carrier| self.local_pose(view, carrier));
+        self.predicted_scopes[0] = self.predicted_scopes[0].or(found.map(|pose| pose.scope));
     }
 
     pub(crate) fn pin(&mut self, net_id: u64, pose: Pose) {
@@ -160,12 +176,13 @@ impl Interpolator {
         let began =
             if from.velocity == Vec3::ZERO { from.tick.max(to.tick - track.stride()) } else { from.tick };
         let part = ((shown - began) / (to.tick - began)).max(0.0);
-        if start.carrier == end.carrier {
+        if start.space() == end.space() {
             return Some(start.lerp(&end, part));
         }
-        // Boarding or leaving: each end is carried to the moment shown, where the carrier's pose is known.
+        // Boarding, leaving or crossing: each end is carried to the moment shown, where the carrier's pose is known.
         let start = start.coasted(shown - from.tick);
-        let start = may_change_space.then(|| start.in_space(end.carrier, |id| self.sampled(view, id, false)));
+        let start =
+            may_change_space.then(|| start.in_space(end.space(), view, |id| self.sampled(view, id, false)));
         let end = end.coasted(shown - to.tick);
         Some(start.flatten().map_or(end, |start| start.lerp(&end, part)))
     }

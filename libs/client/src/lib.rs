@@ -46,10 +46,11 @@ pub use interpolation::{Arrival, Interpolator};
 pub use link::Port;
 pub use nebula_transport::{Encryption, Fingerprint};
 pub use nebula_wire as wire;
+pub use nebula_world::{Faces, Frame};
 pub use pose::Pose;
 pub use prediction::{Movement, Predictor, Step, Verdict};
 pub use replica::Replica;
-pub use view::View;
+pub use view::{Aperture, View};
 
 /// Whether wire tick `a` is later than `b`, across the wrap.
 fn is_after(a: u32, b: u32) -> bool {

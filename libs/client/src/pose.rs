@@ -3,17 +3,34 @@
 use nebula_wire::glam::{DAffine3, DQuat, DVec3, Quat, Vec3};
 use nebula_wire::{ContainerRef, TICK_SECONDS, Transform};
 
+use nebula_world::Faces;
+
 use crate::view::MAX_NESTING;
 use crate::{Replica, View};
 
 /// A guess goes on for as long as the slowest rate tier leaves between updates, and then stops.
 pub(crate) const MAX_GUESS_TICKS: f64 = 16.0;
 
-/// A place and a motion in one space: the world, or the inside of a carrier.
+/// What a pose is relative to.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Space {
+    pub carrier: Option<u64>,
+    pub scope: u64,
+}
+
+impl Space {
+    pub fn aboard(net_id: u64) -> Self {
+        Self { carrier: Some(net_id), scope: 0 }
+    }
+}
+
+/// A place and a motion in one space: a scope, or the inside of a carrier.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Pose {
     /// The entity that it is aboard. The other fields are then relative to that entity, along its axes.
     pub carrier: Option<u64>,
+    /// The id of its scope, which is 0 for the public world. It is also 0 aboard a carrier, which has the scope.
+    pub scope: u64,
     pub position: DVec3,
     pub rotation: Quat,
     pub velocity: Vec3,
@@ -29,6 +46,7 @@ impl Pose {
     pub fn out_of(&self, carrier: &Pose) -> Pose {
         Pose {
             carrier: carrier.carrier,
+            scope: carrier.scope,
             position: carrier.position + carrier.rotation.as_dquat() * self.position,
             rotation: carrier.rotation * self.rotation,
             velocity: carrier.velocity + carrier.rotation * self.velocity,
@@ -40,13 +58,30 @@ impl Pose {
         let back = carrier.rotation.conjugate();
         Pose {
             carrier: Some(net_id),
+            scope: 0,
             position: back.as_dquat() * (self.position - carrier.position),
             rotation: back * self.rotation,
             velocity: back * (self.velocity - carrier.velocity),
         }
     }
 
-    /// In world space, given where each carrier is.
+    /// The same pose on the other side of a portal, which is in `scope`.
+    pub fn through(&self, faces: &Faces, scope: u64) -> Pose {
+        let mapping = faces.mapping();
+        Pose {
+            carrier: None,
+            scope,
+            position: mapping.to_world_exact(self.position),
+            rotation: mapping.rotation.as_quat() * self.rotation,
+            velocity: mapping.rotation.as_quat() * self.velocity,
+        }
+    }
+
+    pub(crate) fn space(&self) -> Space {
+        Space { carrier: self.carrier, scope: self.scope }
+    }
+
+    /// In its scope's space, given where each carrier is.
     pub(crate) fn in_world(mut self, carrier_at: impl Fn(u64) -> Option<Pose>) -> Option<Pose> {
         for _ in 0..MAX_NESTING {
             let Some(carrier) = self.carrier else { return Some(self) };
@@ -55,16 +90,20 @@ impl Pose {
         None
     }
 
-    /// In the space of `carrier`, given where each carrier is.
+    /// In another space, given where each carrier is. It is seen through a portal if need be.
     pub(crate) fn in_space(
         self,
-        carrier: Option<u64>,
+        space: Space,
+        view: &View,
         carrier_at: impl Fn(u64) -> Option<Pose> + Copy,
     ) -> Option<Pose> {
-        match carrier {
-            _ if carrier == self.carrier => Some(self),
-            None => self.in_world(carrier_at),
-            Some(id) => Some(self.in_world(carrier_at)?.within(id, &carrier_at(id)?.in_world(carrier_at)?)),
+        match space.carrier {
+            _ if space == self.space() => Some(self),
+            None => view.seen_from(space.scope, self.in_world(carrier_at)?),
+            Some(id) => {
+                let carrier = carrier_at(id)?.in_world(carrier_at)?;
+                Some(view.seen_from(carrier.scope, self.in_world(carrier_at)?)?.within(id, &carrier))
+            }
         }
     }
 
@@ -76,6 +115,7 @@ impl Pose {
     pub(crate) fn lerp(&self, to: &Pose, part: f64) -> Pose {
         Pose {
             carrier: to.carrier,
+            scope: to.scope,
             position: self.position.lerp(to.position, part),
             rotation: self.rotation.slerp(to.rotation, part as f32),
             velocity: self.velocity.lerp(to.velocity, part as f32),
@@ -98,9 +138,10 @@ impl View {
     }
 
     pub(crate) fn place(&self, container: ContainerRef, transform: &Transform) -> Option<Pose> {
-        let (carrier, frame) = self.anchor(container)?;
+        let (Space { carrier, scope }, frame) = self.anchor(container)?;
         Some(Pose {
             carrier,
+            scope,
             position: frame.transform_point3(transform.position.as_dvec3()),
             rotation: DQuat::from_mat3(&frame.matrix3).as_quat() * transform.rotation,
             velocity: transform.velocity,

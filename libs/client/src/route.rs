@@ -13,10 +13,12 @@ use rand_pcg::Pcg32;
 use crate::Config;
 use crate::link::{Link, Port};
 
-const MAX_DIALS: usize = 3;
+const MAX_DIALS: usize = 6;
 const FIRST_JOIN_SPACING: Duration = Duration::from_secs(1);
-/// A player is waiting with a frozen world.
-const REJOIN_SPACING: Duration = Duration::from_millis(300);
+/// A player is waiting with a frozen world, and a load balancer may still send some dials to the gateway that died.
+const REJOIN_SPACING: Duration = Duration::from_millis(150);
+/// How many dials of a rejoin keep that pace.
+const QUICK_REJOINS: u32 = 12;
 const MAX_SPACING: Duration = Duration::from_secs(2);
 /// Spreads a draining gateway's clients, so that they do not all arrive at the next in one tick.
 const DRAIN_SPREAD: Duration = Duration::from_millis(500);
@@ -225,10 +227,11 @@ impl Route {
 
     pub fn dial(&mut self, now: Now, config: &Config) {
         let Some(search) = &mut self.search else { return };
-        let base = if self.has_joined { REJOIN_SPACING } else { FIRST_JOIN_SPACING };
+        let (base, quick) =
+            if self.has_joined { (REJOIN_SPACING, QUICK_REJOINS) } else { (FIRST_JOIN_SPACING, 0) };
         // Every address gets a few quick tries before the pace slackens.
-        let passes = search.dials / config.gateways.len().max(1) as u32;
-        let spacing = (base * passes.saturating_sub(2).clamp(1, 8)).min(MAX_SPACING);
+        let passes = search.dials.saturating_sub(quick) / config.gateways.len().max(1) as u32;
+        let spacing = (base * passes.saturating_sub(2).clamp(1, 16)).min(MAX_SPACING);
         search.next_dial = now.mono + spacing.mul_f64(self.random.random_range(0.8..1.2));
         (search.dials, search.is_spreading) = (search.dials + 1, false);
         if config.gateways.is_empty() {

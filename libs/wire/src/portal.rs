@@ -4,6 +4,45 @@ use glam::{DVec3, Quat};
 
 use crate::{ContainerRef, DecodeError, Reader, Wire, Writer};
 
+codes! {
+    pub struct LinkState(u8) {
+        CLOSED = 0,
+        PREPARING = 1,
+        OPEN = 2,
+        CLOSING = 3,
+    }
+
+    /// What keeps a link from its next state.
+    pub struct LinkWait(u8) {
+        NONE = 0,
+        FAR_SCOPE_ACTIVATING = 1,
+        FAR_CONTENT = 2,
+        FAR_RESTORING = 3,
+        CLIENT_WARMING = 4,
+        FAR_HANDSHAKE = 5,
+        BAND_OCCUPIED = 6,
+        FAR_SCOPE_RETIRED = 7,
+        NEAR_CONTAINER_MOVING = 8,
+        CLOSE_HOLD = 9,
+        FAR_CONTENT_HELD = 10,
+    }
+}
+
+flags! {
+    /// What a link is to the client that is told of it.
+    pub struct LinkFlags(u8) {
+        OBSERVER = 0x01,
+        MEMBER = 0x02,
+    }
+}
+
+impl LinkState {
+    /// A closing link still lets through what is in its band.
+    pub fn is_passable(self) -> bool {
+        self == Self::OPEN || self == Self::CLOSING
+    }
+}
+
 wire_structs! {
     pub struct Portals {
         upserts: Vec<PortalRecord>,
@@ -45,12 +84,12 @@ wire_structs! {
         far_scope: u64,
         far_entry_id: String,
         far_entry: ContainerRef,
-        state: u8,
-        wait: u8,
+        state: LinkState,
+        wait: LinkWait,
         wait_client: u64,
         progress: u8,
         generation: u32,
-        flags: u8,
+        flags: LinkFlags,
         members: Vec<u64>,
         observers: Vec<u64>,
         far_rows: Vec<FarRow>,
@@ -69,7 +108,7 @@ wire_structs! {
 
     pub struct AdjacentLink {
         generation: u32,
-        state: u8,
+        state: LinkState,
         far_scope: u64,
         portal: PortalRecord,
         near_container: ContainerRef,
@@ -87,7 +126,7 @@ wire_structs! {
     pub struct HandoffLink {
         party: String,
         generation: u32,
-        state: u8,
+        state: LinkState,
         members: Vec<u64>,
         warm: Vec<u64>,
         observers: Vec<u64>,

@@ -1,5 +1,6 @@
 //! The client's core, which does no I/O.
 
+mod content;
 mod receiving;
 mod sending;
 mod timers;
@@ -45,6 +46,7 @@ pub struct Client {
     drive_inputs: (u64, InputStream),
     calls: Vec<Call>,
     focus: Focus,
+    content: content::Content,
 
     inbox: Inbox,
     outbox: Outbox,
@@ -71,6 +73,7 @@ impl Client {
             drive_inputs: Default::default(),
             calls: Vec::new(),
             focus: Focus::default(),
+            content: Default::default(),
             inbox: Inbox::default(),
             outbox: Outbox::default(),
             scratch: Default::default(),
@@ -154,7 +157,7 @@ impl Client {
             self.welcome = None;
         }
         (self.refusal, self.leave_by, self.clock) = (None, None, None);
-        (self.join_status, self.calls) = Default::default();
+        (self.join_status, self.calls, self.content) = Default::default();
         on_event(Event::Ended(self.ending.insert(ending)));
     }
 }

@@ -123,7 +123,10 @@ impl Client {
             Message::EntityState(sync) => self.view.apply_sync(&sync, on_event)?,
             Message::EntityRpc(call) => self.view.apply_rpc(&call, delivery, on_event),
             Message::FarEntities(far) => self.view.apply_far(&far, on_event),
-            Message::ContainerOwnership(rows) => self.view.apply_containers(rows, on_event),
+            Message::ContainerOwnership(rows) => {
+                self.view.apply_containers(rows, on_event);
+                self.content.is_stirred = true;
+            }
             Message::Pong(pong) => self.clock.iter_mut().for_each(|clock| clock.handle_pong(now, &pong)),
             Message::JoinStatus(status) => {
                 self.join_status = status;
@@ -141,9 +144,12 @@ impl Client {
             // It is our own new link that replaces this one.
             Message::SessionReplaced(_) if self.route.has_said_hello() => self.lose_active(now),
             Message::SessionReplaced(notice) => self.end(now, Ending::Replaced(notice.reason), on_event),
-            Message::Portals(_) | Message::PortalLinks(_) | Message::InstancePrepare(_) => {
-                on_event(Event::Other(&message));
+            Message::Portals(portals) => self.view.apply_portals(portals, on_event),
+            Message::PortalLinks(links) => {
+                self.view.apply_links(links, on_event);
+                self.content.is_stirred = true;
             }
+            Message::InstancePrepare(request) => self.content.add_request(request),
             _ => return Err(DecodeError::Invalid("message for a client")),
         }
         Ok(())
@@ -176,6 +182,7 @@ impl Client {
             self.send(Delivery::Reliable, &Message::Goodbye(()));
         }
         self.focus.begin_link();
+        self.content = Default::default();
         self.view.begin_link(now, welcome.client_id, on_event);
         on_event(Event::Welcomed { gateway, welcome: self.welcome.insert(welcome) });
     }

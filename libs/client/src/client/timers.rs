@@ -61,6 +61,7 @@ impl Client {
         }
         if self.route.active.is_some() {
             self.view.sweep(now.mono, on_event);
+            self.tend_content(on_event);
             self.send_calls();
             self.send_focus(now.mono);
         }
@@ -86,6 +87,7 @@ impl Client {
             route.closing.first().map(|_| now.mono),
             route.active.as_ref().and(self.view.sweep_at()),
             route.active.as_ref().and(self.focus.due_at(now.mono)),
+            route.active.as_ref().and(self.content.is_stirred.then_some(now.mono)),
             self.ping_due_at(),
             self.leave_by,
         ];

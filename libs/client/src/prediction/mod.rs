@@ -12,14 +12,15 @@ pub use movement::{Movement, Step};
 use nebula_wire::glam::Vec3;
 use nebula_wire::{ContainerRef, Now, Reader, Transform, Wire, Writer};
 
+use nebula_world::{HYSTERESIS_METRES, Passage};
+
 use crate::{Client, Event, Interpolator, Pose, View, is_after};
 
 /// As far ahead as a worker takes inputs.
 const MAX_TICKS: usize = 128;
 /// In metres. Less than this is rounding.
 const TOLERANCE: f64 = 0.001;
-/// How far into or out of a hold an entity goes before it changes space, as on the worker.
-const HOLD_MARGIN: f32 = 0.35;
+const HOLD_MARGIN: f32 = HYSTERESIS_METRES as f32;
 const SURVEY_TICKS: u32 = 8;
 /// Covers a survey's life and the lead, for things that start to move meanwhile.
 const SURVEY_MARGIN: f32 = 4.0;
@@ -183,13 +184,14 @@ impl<M: Movement> Predictor<M> {
             .or(self.confirmed.as_ref().map(|(_, pose, state)| (pose, state)))
     }
 
-    /// Where to draw the entity, in world space: between its last two ticks, with corrections eased over 100 ms.
+    /// Where to draw the entity, in its scope's space: between its last two ticks, with corrections eased over 100 ms.
     /// Draw a vehicle before its riders, who then follow the prediction.
     pub fn draw(&mut self, now: Now, client: &Client, scene: &mut Interpolator) -> Option<Pose> {
         let newest = *self.present()?.0;
         let before = self.ahead.back().and_then(|newest| newest.start).unwrap_or(newest);
         let part = self.ahead.back().and_then(|newest| client.ticks_since_input(now, newest.tick));
         let pose = before.lerp(&newest, part.unwrap_or(1.0).clamp(0.0, 1.0));
+        scene.follow(client.view(), pose);
         let drawn = self.easing.apply(now.mono, pose, |pose| scene.in_world(client.view(), pose))?;
         scene.pin(self.net_id?, drawn);
         Some(drawn)
@@ -220,8 +222,8 @@ impl<M: Movement> Predictor<M> {
             .iter()
             .find(|old| old.tick == tick)
             .map_or((None, None), |old| (old.first, old.outcome.clone()));
-        let space = pose.carrier;
-        let beside = |other: Pose| other.in_space(space, |carrier| view.guess(carrier, tick));
+        let space = pose.space();
+        let beside = |other: Pose| other.in_space(space, view, |carrier| view.guess(carrier, tick));
         let expected = predicted.as_ref().and_then(|(expected, _)| beside(*expected));
         if let Some(guess) = expected.or_else(|| beside(view.guess(net_id, tick)?)) {
             (pose.rotation, pose.velocity) = (guess.rotation, guess.velocity);
@@ -243,7 +245,7 @@ impl<M: Movement> Predictor<M> {
             had_input,
         }));
         let agrees = predicted.is_some_and(|(expected, expected_state)| {
-            (expected.carrier, &expected_state) == (pose.carrier, &state)
+            (expected.space(), &expected_state) == (space, &state)
                 && expected.position.distance(pose.position) <= TOLERANCE
                 && expected.velocity.abs_diff_eq(pose.velocity, TOLERANCE as f32)
                 && expected.rotation.abs_diff_eq(pose.rotation, TOLERANCE as f32 / 10.0)
@@ -261,7 +263,7 @@ impl<M: Movement> Predictor<M> {
             let reach = view.replica(net_id).and_then(|other| self.movement.reach(other));
             reach.is_some_and(|reach| {
                 path().step_by(4).any(|(tick, own)| {
-                    let other = view.guess(net_id, tick).filter(|other| other.carrier == own.carrier);
+                    let other = view.guess(net_id, tick).filter(|other| other.space() == own.space());
                     other.is_some_and(|other| other.position.distance(own.position) <= f64::from(reach))
                 })
             })
@@ -287,14 +289,14 @@ impl<M: Movement> Predictor<M> {
             Some(before) => self.ahead[before].outcome.clone()?,
             None => self.confirmed.clone().map(|(_, pose, state)| (pose, state))?,
         };
-        let (tick, start) = (self.ahead[index].tick, pose);
+        let (tick, mut start) = (self.ahead[index].tick, pose);
         if self.surveyed_at.is_none_or(|at| is_after(tick, at.wrapping_add(SURVEY_TICKS))) {
             self.survey(view, net_id, tick, pose);
         }
         let (neighbours, events) = (&self.neighbours[..], &self.events[..]);
-        let step =
-            Step { tick, view, net_id, carrier: pose.carrier, neighbours, events, trails: &self.trails };
+        let step = Step { tick, view, net_id, space: pose.space(), neighbours, events, trails: &self.trails };
         self.movement.step(&mut pose, &mut state, &self.ahead[index].input, &step);
+        self.meet_portals(view, &mut start, &mut pose, &mut state);
         let moved = self.change_space(view, tick, &pose);
         self.ahead[index].start =
             Some(moved.map_or(start, |moved| start.within(net_id, &pose).out_of(&moved)));
@@ -309,7 +311,7 @@ impl<M: Movement> Predictor<M> {
         let near = view.replicas().filter(|other| other.net_id != net_id).filter_map(|other| {
             let hold = self.movement.hold(other).map(|size| size.length() / 2.0);
             let reach = self.movement.reach(other).into_iter().chain(hold).reduce(f32::max)?;
-            let pose = guess(other.net_id)?.in_space(own.carrier, guess)?;
+            let pose = guess(other.net_id)?.in_space(own.space(), view, guess)?;
             let closing = (pose.velocity.length() + own.velocity.length()) * SURVEY_SECONDS;
             let limit = f64::from(reach + SURVEY_MARGIN + closing);
             (pose.position.distance(own.position) <= limit).then_some(other.net_id)
@@ -321,6 +323,27 @@ impl<M: Movement> Predictor<M> {
         self.surveyed_at = Some(tick);
     }
 
+    /// Stops a step at a shut aperture, or takes both of its ends through an open one.
+    fn meet_portals(&self, view: &View, start: &mut Pose, end: &mut Pose, state: &mut M::State) {
+        if end.carrier.is_some() {
+            return;
+        }
+        for aperture in view.apertures(end.scope) {
+            let faces = &aperture.faces;
+            match (faces.step(start.position, end.position, aperture.is_open()), aperture.beyond) {
+                (Passage::Crossed, Some(beyond)) => {
+                    (*start, *end) = (start.through(faces, beyond), end.through(faces, beyond));
+                    return self.movement.cross(state, &faces.mapping());
+                }
+                (Passage::Stopped(position), _) => {
+                    (end.position, end.velocity) =
+                        (position, end.velocity.reject_from_normalized(faces.normal().as_vec3()));
+                }
+                _ => {}
+            }
+        }
+    }
+
     fn change_space(&self, view: &View, tick: u32, pose: &Pose) -> Option<Pose> {
         let hold = |net_id| Some((self.movement.hold(view.replica(net_id)?)?, view.guess(net_id, tick)?));
         let beyond = |size: Vec3, local: &Pose| local.position.as_vec3().abs() - size / 2.0;
@@ -330,7 +353,7 @@ impl<M: Movement> Predictor<M> {
             return Some(pose.out_of(&carrier));
         }
         self.neighbours.iter().find_map(|&net_id| {
-            let (size, carrier) = hold(net_id).filter(|(_, carrier)| carrier.carrier == pose.carrier)?;
+            let (size, carrier) = hold(net_id).filter(|(_, carrier)| carrier.space() == pose.space())?;
             Some(pose.within(net_id, &carrier))
                 .filter(|local| beyond(size, local).max_element() <= -HOLD_MARGIN)
         })

@@ -3,7 +3,10 @@
 use nebula_wire::glam::{DVec3, Vec3};
 use nebula_wire::{DecodeError, Reader, Wire, method_hash};
 
+use nebula_world::Frame;
+
 use super::trails::Trails;
+use crate::pose::Space;
 use crate::{Pose, Replica, View};
 
 /// How one kind of steered entity moves. [`Movement::step`] should call the function that the prefab's `tick`
@@ -19,6 +22,9 @@ pub trait Movement {
 
     /// Runs one tick. It is run again for the same tick after a correction, so it must have no other effects.
     fn step(&self, pose: &mut Pose, state: &mut Self::State, input: &Self::Input, step: &Step<'_>);
+
+    /// The entity has gone through a portal. Its pose is seen to; turn whatever directions the state holds, as the worker does.
+    fn cross(&self, _state: &mut Self::State, _mapping: &Frame) {}
 
     /// The distance between centres within which `other` affects a step. None if it never does.
     fn reach(&self, _other: &Replica) -> Option<f32> {
@@ -44,7 +50,7 @@ pub struct Step<'a> {
     pub tick: u32,
     pub view: &'a View,
     pub(super) net_id: u64,
-    pub(super) carrier: Option<u64>,
+    pub(super) space: Space,
     pub(super) neighbours: &'a [u64],
     pub(super) events: &'a [Scheduled],
     pub(super) trails: &'a Trails,
@@ -58,16 +64,30 @@ impl<'a> Step<'a> {
 
     /// The entity that it is aboard.
     pub fn carrier(&self) -> Option<&'a Replica> {
-        self.view.replica(self.carrier?)
+        self.view.replica(self.space.carrier?)
+    }
+
+    /// The key of the scope that the step is in, which says whose level to collide with. Empty for the public world.
+    pub fn scope_key(&self) -> &'a str {
+        self.view.scope_key(self.scope())
+    }
+
+    fn scope(&self) -> u64 {
+        let guess = |net_id| self.view.guess(net_id, self.tick);
+        let outermost = self.space.carrier.and_then(|carrier| guess(carrier)?.in_world(guess));
+        outermost.map_or(self.space.scope, |carrier| carrier.scope)
     }
 
     /// Entities that may be within [`Movement::reach`], in order of id. Each pose is a guess at the end of the
     /// previous tick, in the predicted entity's space.
     pub fn near(&self) -> impl Iterator<Item = (&'a Replica, Pose)> {
         let guess = |net_id| self.view.guess(net_id, self.tick.wrapping_sub(1));
-        self.neighbours
-            .iter()
-            .filter_map(move |id| Some((self.view.replica(*id)?, guess(*id)?.in_space(self.carrier, guess)?)))
+        let scope = self.scope();
+        self.neighbours.iter().filter_map(move |id| {
+            let pose = guess(*id)?;
+            pose.in_world(guess).filter(|pose| self.view.is_solid_in(scope, pose))?;
+            Some((self.view.replica(*id)?, pose.in_space(self.space, self.view, guess)?))
+        })
     }
 
     /// What the worker's `EntityRef::agreed_position` gives for one of [`Step::near`], as far as is known.
@@ -81,7 +101,7 @@ impl<'a> Step<'a> {
                 .coasted(f64::from(self.tick.wrapping_sub(*tick)) - 1.0),
             None => guess(other.net_id)?,
         };
-        Some(pose.in_space(self.carrier, guess)?.position)
+        Some(pose.in_space(self.space, self.view, guess)?.position)
     }
 
     /// The server events named `method` that the worker scheduled for this tick.

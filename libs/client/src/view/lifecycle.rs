@@ -21,6 +21,7 @@ impl View {
             replica.view_seq = None;
         }
         self.held.clear();
+        self.portals.begin_link();
         for net_id in std::mem::take(&mut self.far).into_keys() {
             on_event(Event::Far { net_id, state: None });
         }
@@ -31,7 +32,7 @@ impl View {
 
     pub(crate) fn clear(&mut self, now: Instant, on_event: &mut Handler) {
         self.begin_link(now, 0, on_event);
-        self.containers = Default::default();
+        (self.containers, self.former_containers) = Default::default();
     }
 
     pub(crate) fn sweep_at(&self) -> Option<Instant> {
@@ -44,6 +45,8 @@ impl View {
             let mut stale: Vec<u64> = stale.map(|replica| replica.net_id).collect();
             stale.sort_unstable();
             stale.into_iter().for_each(|net_id| self.remove(net_id, on_event));
+            self.former_containers = Default::default();
+            self.portals.sweep(on_event);
         }
     }
 
@@ -53,6 +56,9 @@ impl View {
     }
 
     pub(crate) fn apply_containers(&mut self, message: ContainerOwnership, on_event: &mut Handler) {
+        if message.full && self.sweep_at.is_some() && self.containers().next().is_some() {
+            self.former_containers = std::mem::take(&mut self.containers);
+        }
         self.containers.apply(message);
         on_event(Event::ContainersChanged);
         self.release_held(on_event);

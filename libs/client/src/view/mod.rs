@@ -1,6 +1,7 @@
 //! Everything that a client can see: containers, replicas and the far tier.
 
 mod lifecycle;
+mod portals;
 mod state;
 
 use std::collections::{BTreeMap, HashMap};
@@ -11,7 +12,9 @@ use foldhash::fast::FixedState;
 use nebula_wire::glam::{DAffine3, DVec3};
 use nebula_wire::{ContainerRef, FarState};
 
+pub use self::portals::Aperture;
 use crate::containers::Containers;
+use crate::pose::Space;
 use crate::{ContainerRow, Replica, Stats};
 
 /// Ends a chain of parents that loops.
@@ -21,6 +24,9 @@ pub(crate) const MAX_NESTING: usize = 16;
 pub struct View {
     replicas: HashMap<u64, Replica, FixedState>,
     containers: Containers,
+    /// The last link's, which place the replicas that are left over from it.
+    former_containers: Containers,
+    portals: portals::PortalTables,
     static_frames: Arc<[DAffine3]>,
     far: BTreeMap<u64, (u32, FarState)>,
     /// For each replica, the newest entry that names a container not yet known: its tick and its bytes.
@@ -66,37 +72,40 @@ impl View {
         self.far.iter().map(|(net_id, (_, state))| (*net_id, state))
     }
 
-    /// From a container's space to the world's. A static container needs [`crate::Config::static_frames`].
+    /// From a container's space to its scope's. A static container needs [`crate::Config::static_frames`].
     pub fn frame(&self, container: ContainerRef) -> Option<DAffine3> {
-        let (carrier, inside) = self.anchor(container)?;
+        let (Space { carrier, .. }, inside) = self.anchor(container)?;
         let Some(carrier) = carrier else { return Some(inside) };
         let pose_of = |net_id| self.pose(self.replica(net_id)?);
         Some(pose_of(carrier)?.in_world(pose_of)?.frame() * inside)
     }
 
-    /// The carrier that a container is aboard, if any, and its place in that carrier or else in the world.
-    pub(crate) fn anchor(&self, mut container: ContainerRef) -> Option<(Option<u64>, DAffine3)> {
-        let mut frame = DAffine3::IDENTITY;
+    /// The space that a container is in, and its place there.
+    pub(crate) fn anchor(&self, mut container: ContainerRef) -> Option<(Space, DAffine3)> {
+        let (mut frame, mut space) = (DAffine3::IDENTITY, Space::default());
         for _ in 0..MAX_NESTING {
-            let row = match container {
-                ContainerRef::None => return Some((None, frame)),
+            let (row, rows) = match container {
+                ContainerRef::None => return Some((space, frame)),
                 ContainerRef::Static(index) => {
-                    return Some((None, *self.static_frames.get(usize::from(index))? * frame));
+                    return Some((space, *self.static_frames.get(usize::from(index))? * frame));
                 }
-                ContainerRef::Carried(net_id) => return self.replica(net_id).map(|_| (Some(net_id), frame)),
-                ContainerRef::Runtime(_) => self.container(container)?,
+                ContainerRef::Carried(net_id) => {
+                    return self.replica(net_id).map(|_| (Space::aboard(net_id), frame));
+                }
+                ContainerRef::Runtime(_) => [&self.containers, &self.former_containers]
+                    .into_iter()
+                    .find_map(|rows| Some((rows.get(container)?, rows)))?,
             };
-            frame.translation += row.center()?;
+            (frame.translation, space.scope) = (frame.translation + row.center()?, row.scope());
             container = match &row.placement {
-                Some(placement) if !placement.parent_id.is_empty() => {
-                    self.containers.find(&placement.parent_id)?
-                }
+                Some(placement) if !placement.parent_id.is_empty() => rows.find(&placement.parent_id)?,
                 _ => ContainerRef::None,
             };
         }
         None
     }
 
+    /// In the replica's own scope.
     pub fn world_position(&self, replica: &Replica) -> Option<DVec3> {
         Some(self.frame(replica.container)?.transform_point3(replica.transform.position.as_dvec3()))
     }
