@@ -6,6 +6,7 @@
 mod memory;
 #[cfg(test)]
 mod tests;
+mod wakes;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,6 +14,9 @@ use anyhow::Result;
 use nebula_api::{Bytes, LoggedIn, Login, Receipt, SaveBatch, SavedEntity, StoreMark};
 
 pub use self::memory::MemoryStore;
+
+/// Deeper than any game nests its carriers. It ends a cycle that saves of different ages can form.
+pub(crate) const MOST_CARRIERS_DEEP: usize = 16;
 
 /// Tables and transactions, and nothing of what the rows mean.
 pub trait EntityStore: Send {
@@ -40,6 +44,10 @@ pub enum Filter<'a> {
     Keys(&'a [String]),
     NetId(u64),
     Name(&'a str),
+    /// By the lease id of the runtime container around them.
+    Containers(&'a [String]),
+    /// By their carrier's net id.
+    Aboard(&'a [u64]),
     /// Rows that have a holder, and not one of these.
     HeldByOthersThan(&'a [String]),
 }
@@ -84,8 +92,8 @@ pub enum Job {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Done {
-    /// A receipt for each batch.
-    Saved(Vec<Receipt>),
+    /// For each batch, its receipt and the rows that it woke.
+    Saved(Vec<(Receipt, Vec<SavedEntity>)>),
     Rows(Vec<SavedEntity>),
 }
 
@@ -152,7 +160,7 @@ impl Archive {
         store: &mut impl EntityStore,
         batches: &[(String, SaveBatch)],
         living: &[String],
-    ) -> Result<Vec<Receipt>> {
+    ) -> Result<Vec<(Receipt, Vec<SavedEntity>)>> {
         let all = || batches.iter().map(|(_, batch)| batch);
         let saved = all().flat_map(|batch| batch.saves.iter().map(|save| &save.key).chain(&batch.probes));
         let joining = all().flat_map(|batch| &batch.logins).map(|login| &login.key);
@@ -178,8 +186,16 @@ impl Archive {
             self.write(store, &draft.edits).await?;
         }
 
+        // After the write, as one of the saves may have put away what another worker wakes.
+        let mut claims = EntityEdits::default();
+        let woken = wakes::wake(store, batches, living, &mut claims).await?;
+        if !claims.rows.is_empty() {
+            self.write(store, &claims).await?;
+        }
+
         for (batch, receipt) in all().zip(&mut receipts) {
             receipt.mark = self.mark;
+            receipt.woken.clone_from(&batch.wakes);
             for login in &mut receipt.logins {
                 if let Some(carrier) = login.row.carrier {
                     login.carrier = find(store, &Lookup::NetId(carrier)).await?;
@@ -187,7 +203,7 @@ impl Archive {
             }
             receipt.parts = load_parts(store, &batch.parts).await?;
         }
-        Ok(receipts)
+        Ok(receipts.into_iter().zip(woken).collect())
     }
 }
 

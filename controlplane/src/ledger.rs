@@ -20,7 +20,10 @@ mod interiors;
 mod leases;
 mod liveness;
 mod members;
+mod observatory;
+mod places;
 mod quarantine;
+mod retirement;
 mod rollback;
 mod saves;
 mod sessions;
@@ -35,7 +38,8 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use nebula_api::{
-    Change, FromLedger, HEARTBEAT_INTERVAL, Intent, Mirror, PoolReport, ToLedger, WorkerLoad, carrier_of,
+    Change, FromLedger, HEARTBEAT_INTERVAL, Holdings, Intent, Mirror, PoolReport, ToLedger, WorkerLoad,
+    carrier_of,
 };
 use nebula_wire::Now;
 
@@ -48,6 +52,9 @@ use self::interiors::{Interiors, interior_of};
 use self::leases::Steps;
 use self::liveness::Life;
 pub use self::liveness::{Cause, ProbeResult};
+use self::observatory::Observatory;
+
+use self::places::Places;
 use self::quarantine::Quarantine;
 use self::rollback::{Fate, Past};
 use self::saves::Saves;
@@ -146,6 +153,7 @@ struct Pending {
     workers: BTreeSet<String>,
     gateways: BTreeSet<String>,
     leases: BTreeSet<String>,
+    scopes: BTreeSet<String>,
     /// Sent ahead of the snapshot.
     greetings: Vec<Output>,
     /// Streams that are owed a snapshot.
@@ -162,6 +170,9 @@ pub struct Ledger {
     quarantine: Quarantine,
     complaints: shadows::Complaints,
     rows: Mirror,
+    holdings: Holdings,
+    places: Places,
+    observatory: Observatory,
     /// How far each moving lease has come. Workers say so again after an election.
     steps: BTreeMap<String, Steps>,
     sessions: Sessions,
@@ -203,6 +214,9 @@ impl Ledger {
             quarantine: Quarantine::default(),
             complaints: Default::default(),
             rows: Mirror { version: saved.version, world: saved.world, ..Mirror::default() },
+            holdings: Holdings::default(),
+            places: Places::default(),
+            observatory: Observatory::default(),
             steps: BTreeMap::new(),
             sessions: Sessions::new(saved.sessions, now),
             backend: backend::Backend::new(saved.backend, now),
@@ -239,7 +253,10 @@ impl Ledger {
             ledger.rows.gateways.insert(id, record.into_row());
         }
         ledger.rows.leases = saved.leases.into_iter().map(|(id, record)| (id, record.into_row())).collect();
+        ledger.rows.scopes = saved.scopes;
+        ledger.holdings = ledger.rows.leases.values().collect();
         ledger.quarantine = Quarantine::resume(now.mono, &ledger.rows);
+        ledger.survey_places(now.mono);
         ledger
     }
 
@@ -273,6 +290,8 @@ impl Ledger {
             }
             (Role::Worker, ToLedger::Find { key }) => self.answer_find(member.id, key),
             (Role::Worker, ToLedger::Save(batch)) => self.queue_saves(member.id, *batch),
+            (Role::Worker, ToLedger::Place(report)) => self.place_report(now.mono, id, report),
+            (Role::Worker, ToLedger::Sightings(sightings)) => self.observatory.note(now, id, *sightings),
             (Role::Worker, ToLedger::MoreIds) => {
                 let ids = self.issue_ids();
                 self.reply(stream, FromLedger::Ids(ids));
@@ -299,7 +318,7 @@ impl Ledger {
             (Role::Operator, ToLedger::OperatorHeartbeat) => {}
             (Role::Operator, ToLedger::Intent(intent)) => {
                 if self.operators.front() == Some(&member.id) {
-                    self.apply_intent(intent);
+                    self.apply_intent(now, intent);
                 }
             }
 
@@ -315,6 +334,7 @@ impl Ledger {
         self.check_lives(now);
         self.expire_claims_and_sessions(now);
         self.tend_backend(now);
+        self.retire_idle_places(now.mono);
         if now.mono >= self.load_due {
             self.load_due = now.mono + HEARTBEAT_INTERVAL;
             self.review_builds();
@@ -322,7 +342,8 @@ impl Ledger {
             self.clocks.find_median();
             self.review_quarantine(now.mono);
             self.review_shadows();
-            if self.reports.has_players() {
+            self.renew_watch(now.mono);
+            if self.reports.has_players() || self.places.is_wanted(now.mono) {
                 self.tell_leading_operator(FromLedger::Occupied);
             }
             let load = take(&mut self.load);
@@ -370,9 +391,17 @@ impl Ledger {
         &self.rows
     }
 
-    fn apply_intent(&mut self, intent: Intent) {
+    pub fn holdings(&self) -> &Holdings {
+        &self.holdings
+    }
+
+    fn apply_intent(&mut self, now: Now, intent: Intent) {
         let outcome = match intent {
-            Intent::SetWorld(world) => return self.set_world(world),
+            Intent::SetWorld(world) => return self.set_world(now.mono, world),
+            Intent::Explain(events) => {
+                return events.into_iter().for_each(|event| self.observatory.log(now, event));
+            }
+            Intent::Hosts(workers) => return self.places.hosts = workers,
             Intent::Pools(pools) => return self.pools = pools,
             Intent::Assign { container, epoch, worker, reason } => {
                 self.assign(&container, Some(epoch), &worker, reason)
@@ -392,10 +421,13 @@ impl Ledger {
         match &change {
             Change::World(_) => self.look_for_strays(),
             Change::WorkerGone(id) => self.doubt_saves_of(id),
+            Change::Lease(row) => {
+                self.note_new_owner(row);
+                self.note_retiring(row);
+                self.holdings.replace(self.rows.leases.get(&row.container), Some(row));
+            }
+            Change::LeaseGone(id) => self.holdings.replace(self.rows.leases.get(id), None),
             _ => {}
-        }
-        if let Change::Lease(row) = &change {
-            self.note_new_owner(row);
         }
         let pending = &mut self.pending;
         match &change {
@@ -410,9 +442,17 @@ impl Ledger {
             Change::Lease(nebula_api::LeaseRow { container, .. }) | Change::LeaseGone(container) => {
                 pending.leases.insert(container.clone());
             }
+            Change::Scope(nebula_api::ScopeRow { key, .. }) | Change::ScopeGone(key) => {
+                pending.scopes.insert(key.clone());
+            }
         }
         pending.changes.push(change.clone());
+        let scope = match &change {
+            Change::Lease(row) => self.scope_affected_by(row),
+            _ => None,
+        };
         self.rows.apply(change);
+        scope.into_iter().for_each(|key| self.refresh_scope(&key));
     }
 
     fn reply(&mut self, stream: StreamId, message: FromLedger) {
@@ -453,6 +493,7 @@ impl Ledger {
                 GatewayRecord::new(row, probe(Role::Gateway, id))
             }),
             leases: writes(&pending.leases, &self.rows.leases, |_, row| LeaseRecord::new(row)),
+            scopes: writes(&pending.scopes, &self.rows.scopes, |_, row| row),
             sessions,
             backend,
             ..Batch::default()

@@ -7,8 +7,8 @@ use std::net::SocketAddr;
 use std::time::SystemTime;
 
 use nebula_api::recovery::Care;
-use nebula_api::{GatewayRow, LeaseRow, LeaseState, WorkerRow};
-use nebula_world::WorldSpec;
+use nebula_api::{GatewayRow, LeaseRow, LeaseState, ScopeRow, WorkerRow};
+use nebula_world::{RuntimeKind, RuntimeSpec, WorldSpec};
 use serde::{Deserialize, Serialize};
 
 pub use self::backend::*;
@@ -26,6 +26,7 @@ pub struct Saved {
     pub workers: BTreeMap<String, WorkerRecord>,
     pub gateways: BTreeMap<String, GatewayRecord>,
     pub leases: BTreeMap<String, LeaseRecord>,
+    pub scopes: BTreeMap<String, ScopeRow>,
     pub sessions: BTreeMap<String, SessionRecord>,
     pub backend: BackendRecords,
 }
@@ -42,6 +43,7 @@ pub struct Batch {
     pub workers: Writes<WorkerRecord>,
     pub gateways: Writes<GatewayRecord>,
     pub leases: Writes<LeaseRecord>,
+    pub scopes: Writes<ScopeRow>,
     pub sessions: Writes<SessionRecord>,
     pub backend: BackendWrites,
     /// For people who read the tables. The ledger never reads them back.
@@ -78,6 +80,7 @@ impl Saved {
         write(&mut self.workers, batch.workers);
         write(&mut self.gateways, batch.gateways);
         write(&mut self.leases, batch.leases);
+        write(&mut self.scopes, batch.scopes);
         write(&mut self.sessions, batch.sessions);
         self.backend.apply(batch.backend);
     }
@@ -186,12 +189,29 @@ pub struct LeaseRecord {
     pub reason: String,
     pub manual: bool,
     pub quarantined: bool,
+    pub scope: Option<String>,
+    #[serde(with = "json_text")]
+    pub definition: Option<RuntimeKind>,
+    pub retiring: bool,
 }
 
 impl LeaseRecord {
     pub(crate) fn new(
-        LeaseRow { container, owner, target, epoch, state, seeded, reason, manual, quarantined }: LeaseRow,
+        LeaseRow {
+            container,
+            owner,
+            target,
+            epoch,
+            state,
+            seeded,
+            reason,
+            manual,
+            quarantined,
+            runtime,
+            retiring,
+        }: LeaseRow,
     ) -> Self {
+        let (scope, definition) = runtime.map(|spec| (spec.scope, spec.kind)).unzip();
         Self {
             container_id: container,
             owner_node: owner,
@@ -202,14 +222,31 @@ impl LeaseRecord {
             reason,
             manual,
             quarantined,
+            scope,
+            definition,
+            retiring,
         }
     }
 
     pub(crate) fn into_row(self) -> LeaseRow {
-        let Self { container_id, owner_node, target_node, epoch, state, seeded, reason, manual, quarantined } =
-            self;
+        let Self {
+            container_id,
+            owner_node,
+            target_node,
+            epoch,
+            state,
+            seeded,
+            reason,
+            manual,
+            quarantined,
+            scope,
+            definition,
+            retiring,
+        } = self;
         LeaseRow {
             container: container_id,
+            runtime: scope.zip(definition).map(|(scope, kind)| Box::new(RuntimeSpec { scope, kind })),
+            retiring,
             owner: owner_node,
             target: target_node,
             epoch,
@@ -239,6 +276,31 @@ pub struct SessionRecord {
     pub reserved_worker: Option<String>,
     /// Unix seconds at which the connection was released.
     pub released_at: Option<u64>,
+}
+
+/// A value as JSON in a text column.
+mod json_text {
+    use serde::de::DeserializeOwned;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+
+    pub fn serialize<S: Serializer>(
+        value: &Option<impl Serialize>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        value
+            .as_ref()
+            .map(serde_json::to_string)
+            .transpose()
+            .map_err(ser::Error::custom)?
+            .serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+        deserializer: D,
+    ) -> Result<Option<T>, D::Error> {
+        let text = Option::<String>::deserialize(deserializer)?;
+        text.as_deref().map(serde_json::from_str).transpose().map_err(de::Error::custom)
+    }
 }
 
 /// Neither store has an integer that holds every `u64`.

@@ -59,6 +59,7 @@ pub trait Store: Display + Send {
                 workers: keyed(self, WORKERS).await?,
                 gateways: keyed(self, GATEWAYS).await?,
                 leases: keyed(self, LEASES).await?,
+                scopes: keyed(self, SCOPES).await?,
                 sessions: keyed(self, SESSIONS).await?,
                 backend: BackendRecords {
                     tokens: keyed(self, TOKENS).await?,
@@ -101,6 +102,7 @@ const SETTINGS: Table = Table { name: "settings", key: "name" };
 const WORKERS: Table = Table { name: "workers", key: "id" };
 const GATEWAYS: Table = Table { name: "gateways", key: "id" };
 const LEASES: Table = Table { name: "container_leases", key: "container_id" };
+const SCOPES: Table = Table { name: "scopes", key: "key" };
 const SESSIONS: Table = Table { name: "sessions", key: "identity" };
 const TOKENS: Table = Table { name: "api_tokens", key: "name" };
 const BANS: Table = Table { name: "bans", key: "identity" };
@@ -154,6 +156,7 @@ impl From<Batch> for Edits {
                 TableEdits::new(WORKERS, batch.workers),
                 TableEdits::new(GATEWAYS, batch.gateways),
                 TableEdits::new(LEASES, batch.leases),
+                TableEdits::new(SCOPES, batch.scopes),
                 TableEdits::new(SESSIONS, batch.sessions),
                 TableEdits::new(TOKENS, batch.backend.tokens),
                 TableEdits::new(BANS, batch.backend.bans),

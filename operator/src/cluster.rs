@@ -19,9 +19,10 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, Config, ResourceExt};
-use nebula_api::{FromLedger, LinkEvent, ToLedger, root_cause};
+use nebula_api::{Change, FromLedger, LinkEvent, ToLedger, root_cause};
 use nebula_service::{Node, NodeArgs};
 use nebula_wire::Now;
+use nebula_world::runtime_id_of;
 use prometheus::Registry;
 use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep_until};
@@ -166,11 +167,12 @@ impl Operator<'_> {
                 }
                 event = self.node.next_event() => {
                     let routine = matches!(event, LinkEvent::Message(FromLedger::Load(_)));
+                    let is_runtime = is_of_runtime_alone(&event);
                     self.orchestrator.handle(Now::real().mono, event);
-                    if routine {
+                    if routine || (is_runtime && !self.orchestrator.has_runtime_work()) {
                         continue;
                     }
-                    self.shown = None;
+                    self.shown.take_if(|_| !is_runtime);
                 }
                 () = self.caches.changed() => stale = true,
                 (pool, answer) = self.pollers.next() => self.orchestrator.handle_prometheus(Now::real().mono, &pool, answer),
@@ -221,7 +223,7 @@ impl Operator<'_> {
         if report.is_some() != was_leading {
             tracing::info!("{}", if was_leading { "no longer leading" } else { "leading" });
         }
-        self.metrics.observe(report, mirror);
+        self.metrics.observe(report, self.orchestrator.holdings());
         match report {
             Some(report) if self.shown.as_ref() == Some(report) => {}
             Some(report) => {
@@ -239,10 +241,21 @@ impl Operator<'_> {
     }
 }
 
+/// No object in the cluster shows a scope or a runtime container.
+fn is_of_runtime_alone(event: &LinkEvent) -> bool {
+    let LinkEvent::Message(FromLedger::Changes(changes)) = event else { return false };
+    changes.iter().all(|change| match change {
+        Change::Lease(row) => row.runtime.is_some(),
+        Change::LeaseGone(id) => runtime_id_of(id).is_some(),
+        other => matches!(other, Change::Scope(_) | Change::ScopeGone(_) | Change::Version(_)),
+    })
+}
+
 fn log(Note { subject, reason, message, warning }: &Note) {
     match subject {
         Subject::Pool(pool) if *warning => tracing::warn!(pool, reason, "{message}"),
         Subject::Pool(pool) => tracing::info!(pool, reason, "{message}"),
+        Subject::Runtime => tracing::info!(reason, "{message}"),
         Subject::Container(container) => tracing::debug!(container, reason, "{message}"),
     }
 }

@@ -8,27 +8,34 @@ mod cohesion;
 mod explain;
 mod fleet;
 mod interiors;
+mod lodging;
 mod meter;
 mod model;
 mod moves;
 mod pool;
 mod sizing;
+mod terrain;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use nebula_api::{Change, FromLedger, HEARTBEAT_INTERVAL, Intent, LinkEvent, Mirror, PoolReport, ToLedger};
-use nebula_planner::Map;
+use nebula_api::dashboard::Event;
+use nebula_api::{
+    Change, FromLedger, HEARTBEAT_INTERVAL, Holdings, Intent, LeaseRow, LinkEvent, Mirror, PoolReport,
+    ToLedger,
+};
 use nebula_world::{Finding, Severity, World, WorldSpec};
 
 use self::fleet::Fleet;
+use self::lodging::Lodgers;
 use self::meter::Meter;
 pub use self::model::*;
 use self::moves::Moves;
 use self::pool::{Leased, Pass, Pool};
 use self::sizing::Attendance;
+use self::terrain::Terrain;
 
 pub const STEP_INTERVAL: Duration = HEARTBEAT_INTERVAL;
 /// The ledger ignores an intent that it cannot apply, so one that shows no effect is sent again after this.
@@ -40,17 +47,16 @@ const REPORTED_FINDINGS: usize = 100;
 pub struct Orchestrator {
     id: String,
     mirror: Mirror,
+    holdings: Holdings,
+    lodgers: Lodgers,
+    /// The leases whose worker a person chose.
+    manual: BTreeSet<String>,
     /// The ledger's world, prepared for planning.
     terrain: Option<Terrain>,
     stream: Stream,
     /// Dropped with the leadership, because another operator may act in the meantime.
     term: Option<Term>,
     fleet: Fleet,
-}
-
-struct Terrain {
-    world: World,
-    map: Map,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -69,6 +75,9 @@ struct Term {
     reviewed: Option<(WorldSpec, Vec<Finding>)>,
     world_sent_at: Option<Instant>,
     published: Option<Vec<PoolReport>>,
+    hosts: BTreeSet<String>,
+    /// Why the desired world does not fit the scopes that are in use, and when that was found.
+    misfit: Option<(Instant, String)>,
     report: Option<Report>,
     attendance: Option<Attendance>,
 }
@@ -80,6 +89,9 @@ impl Orchestrator {
         Self {
             id: id.into(),
             mirror: Mirror::default(),
+            holdings: Holdings::default(),
+            lodgers: Lodgers::default(),
+            manual: BTreeSet::new(),
             terrain: None,
             stream: Stream::Down,
             term: None,
@@ -89,6 +101,15 @@ impl Orchestrator {
 
     pub fn mirror(&self) -> &Mirror {
         &self.mirror
+    }
+
+    pub fn holdings(&self) -> &Holdings {
+        &self.holdings
+    }
+
+    /// Whether a runtime container is moving or has no owner, so that the next step should not wait.
+    pub fn has_runtime_work(&self) -> bool {
+        !self.lodgers.are_settled()
     }
 
     /// `None` unless this operator leads.
@@ -114,10 +135,10 @@ impl Orchestrator {
                 self.fleet.forgive();
             }
             LinkEvent::Message(FromLedger::Load(loads)) => {
-                if let (Some(term), Some(terrain)) = (&mut self.term, &self.terrain) {
+                if let (Some(term), Some(terrain)) = (&mut self.term, &mut self.terrain) {
                     let known =
                         loads.into_iter().filter(|load| self.mirror.workers.contains_key(&load.worker));
-                    known.for_each(|load| term.meter.record(now, &terrain.world, &self.mirror, load));
+                    known.for_each(|load| term.meter.record(now, terrain, &self.mirror, load));
                 }
             }
             LinkEvent::Message(FromLedger::Occupied) => {
@@ -146,8 +167,17 @@ impl Orchestrator {
             return actions;
         };
         let mirror = &self.mirror;
-        let world = term.publish_world(now, desired.world.as_ref(), mirror, &mut actions);
-        term.moves.observe(now, mirror, desired);
+        let live = self.terrain.as_ref().map(Terrain::world);
+        let world = term.publish_world(now, desired.world.as_ref(), mirror, live, &mut actions);
+        term.moves.observe(now, mirror, &self.manual, desired);
+        if let Some(terrain) = &mut self.terrain {
+            // A person's choice is the planner's to respect, however idle the container.
+            self.manual
+                .iter()
+                .filter(|id| term.moves.is_manual(id))
+                .for_each(|id| _ = terrain.admit(now, mirror, id));
+            terrain.release_quiet(now);
+        }
         self.fleet.observe(now, instances, mirror, desired, &mut actions);
 
         let containers = by_pool(self.terrain.as_ref(), desired, mirror, &term.moves);
@@ -159,7 +189,10 @@ impl Orchestrator {
                 attendance: *term.attendance.get_or_insert(Attendance::NobodySince(now)),
                 name,
                 wish,
+                desired,
                 mirror,
+                holdings: &self.holdings,
+                lodgers: &self.lodgers,
                 terrain: self.terrain.as_ref(),
                 containers: containers.get(name.as_str()).map_or(&[], Vec::as_slice),
                 meter: &mut term.meter,
@@ -169,7 +202,13 @@ impl Orchestrator {
             };
             pools.insert(name.clone(), term.pools.entry(name.clone()).or_default().step(&mut pass));
         }
-        self.fleet.dismiss_poolless(now, mirror, desired, &mut actions);
+        self.fleet.dismiss_poolless(now, &self.holdings, desired, &mut actions);
+        let hosts = desired.pool_for(None).map(|pool| &term.pools[pool].hosts);
+        if let Some(hosts) = hosts.filter(|hosts| **hosts != term.hosts) {
+            term.hosts.clone_from(hosts);
+            actions.push(Action::Send(ToLedger::Intent(Intent::Hosts(hosts.clone()))));
+        }
+        explain_decisions(&mut actions);
         term.moves.send(now, &mut actions);
         term.publish_pools(desired, &pools, &mut actions);
         let findings = term.reviewed.iter().flat_map(|(_, findings)| findings).take(REPORTED_FINDINGS);
@@ -195,12 +234,48 @@ impl Orchestrator {
 
     fn apply(&mut self, now: Instant, change: Change) {
         if let Change::World(spec) = &change {
-            self.terrain = World::new(spec).ok().map(|world| Terrain { map: Map::new(&world), world });
+            // The measurements name runtime containers by indexes that the new terrain does not know.
+            if let Some(term) =
+                self.term.as_mut().filter(|_| self.terrain.as_ref().is_some_and(Terrain::has_runtime))
+            {
+                term.meter = Meter::default();
+            }
+            self.terrain = World::new(spec).ok().map(Terrain::new);
         }
         if let Some(term) = &mut self.term {
-            term.meter.note_change(now, &self.mirror, &change);
+            term.meter.note_change(now, &self.mirror, self.terrain.as_ref(), &change);
+        }
+        if let Change::Lease(LeaseRow { container, .. }) | Change::LeaseGone(container) = &change {
+            let (old, new) = (
+                self.mirror.leases.get(container),
+                if let Change::Lease(new) = &change { Some(new) } else { None },
+            );
+            self.holdings.replace(old, new);
+            self.lodgers.replace(old, new);
+            match new.is_some_and(|row| row.manual) {
+                true => self.manual.insert(container.clone()),
+                false => self.manual.remove(container),
+            };
+            self.terrain.iter_mut().filter(|_| new.is_none()).for_each(|terrain| terrain.remove(container));
         }
         self.mirror.apply(change);
+    }
+}
+
+/// Tells the ledger what this step has decided, which the dashboard shows.
+fn explain_decisions(actions: &mut Vec<Action>) {
+    let event = |action: &Action| {
+        let Action::Note(Note { subject, reason, message, warning }) = action else { return None };
+        let message = match subject {
+            Subject::Pool(pool) => format!("pool {pool}: {message}"),
+            Subject::Runtime => message.clone(),
+            Subject::Container(_) => return None,
+        };
+        Some(Event { reason: (*reason).to_owned(), message, warning: *warning })
+    };
+    let events: Vec<Event> = actions.iter().filter_map(event).collect();
+    if !events.is_empty() {
+        actions.push(Action::Send(ToLedger::Intent(Intent::Explain(events))));
     }
 }
 
@@ -211,11 +286,19 @@ fn by_pool<'a>(
     moves: &Moves,
 ) -> BTreeMap<&'a str, Vec<Leased<'a>>> {
     let mut pools: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (container, index) in terrain.iter().flat_map(|terrain| terrain.world.containers().iter().zip(0..)) {
-        let Some(row) = mirror.leases.get(&container.id).filter(|row| !row.quarantined) else { continue };
-        let leased = Leased { index, row, wish: desired.leases.get(&container.id) };
+    for (index, id) in terrain.into_iter().flat_map(Terrain::leases) {
+        let Some(row) = mirror.leases.get(id).filter(|row| !row.quarantined && !row.retiring) else {
+            continue;
+        };
+        if row.runtime.is_some() {
+            let pool = desired.pool_of(mirror, moves.destination(row));
+            pool.into_iter()
+                .for_each(|pool| pools.entry(pool).or_default().push(Leased { index, row, wish: None }));
+            continue;
+        }
+        let leased = Leased { index, row, wish: desired.leases.get(id) };
         // A container that must stay on its worker counts in that worker's pool, whichever its lease names.
-        let stays = leased.is_held() || moves.is_manual(&container.id);
+        let stays = leased.is_held() || moves.is_manual(id);
         let worker = stays.then(|| mirror.workers.get(moves.destination(row)?)).flatten();
         let present = worker.filter(|worker| !worker.draining && desired.pools.contains_key(&worker.pool));
         if let Some(pool) =
@@ -233,9 +316,11 @@ impl Term {
         now: Instant,
         world: Option<&WorldSpec>,
         mirror: &Mirror,
+        in_use: Option<&World>,
         actions: &mut Vec<Action>,
     ) -> WorldState {
-        self.reviewed.take_if(|(reviewed, _)| Some(&*reviewed) != world);
+        let is_edited = self.reviewed.take_if(|(reviewed, _)| Some(&*reviewed) != world).is_some();
+        self.misfit.take_if(|(at, _)| is_edited || now - *at >= RESEND_AFTER);
         let Some(world) = world else { return WorldState::Missing };
         let (_, findings) = self.reviewed.get_or_insert_with(|| (world.clone(), world.review()));
         if mirror.world.as_ref() == Some(world) {
@@ -249,6 +334,14 @@ impl Term {
         let live = mirror.world.as_ref().filter(|_| !mirror.workers.is_empty());
         if let Some(Err(error)) = live.map(|live| world.check_follows(live)) {
             return WorldState::Incompatible(format!("{error}, or scale every WorkerPool to zero first"));
+        }
+        if let (Some(live), None, true) = (in_use, &self.misfit, mirror.runtime_leases().next().is_some()) {
+            let misfit =
+                World::new(world).ok().and_then(|edited| mirror.check_keeps_places(live, &edited).err());
+            self.misfit = misfit.map(|misfit| (now, misfit));
+        }
+        if let Some((_, misfit)) = &self.misfit {
+            return WorldState::Incompatible(misfit.clone());
         }
         if self.world_sent_at.is_none_or(|sent| now - sent >= RESEND_AFTER) {
             self.world_sent_at = Some(now);
@@ -267,6 +360,7 @@ impl Term {
             name: name.clone(),
             workers: state.desired as u32,
             warm: desired.pools[name].spec.warm,
+            target_ms: desired.pools[name].spec.target_ms(),
             reason: state.reason.clone(),
         };
         let reports: Vec<PoolReport> = pools.iter().map(report).collect();

@@ -73,7 +73,7 @@ pub fn run(args: Args) -> Result<Report> {
     });
     let workers = usize::from(args.workers);
     let grown = workers + workers.div_ceil(10);
-    let mut problem = Problem {
+    let mut problem = Problem { sites: Vec::new(),
         containers: containers.collect(),
         workers: vec![Worker::default(); grown],
         crossings: Vec::new(),

@@ -12,11 +12,15 @@ CREATE TABLE entities (
     x real NOT NULL,
     y real NOT NULL,
     z real NOT NULL,
+    scope text NOT NULL,
+    container text,
     state blob NOT NULL,
     saved_at text NOT NULL
 );
 CREATE INDEX entities_by_net_id ON entities (net_id);
 CREATE INDEX entities_by_name ON entities (name) WHERE name IS NOT NULL;
+CREATE INDEX entities_by_container ON entities (container) WHERE container IS NOT NULL;
+CREATE INDEX entities_aboard ON entities (carrier) WHERE carrier IS NOT NULL;
 CREATE INDEX entities_in_play ON entities (holder) WHERE holder IS NOT NULL;
 CREATE INDEX entities_deleted ON entities (tick) WHERE deleted;
 

@@ -51,12 +51,21 @@ CREATE TABLE container_leases (
     seeded boolean NOT NULL,
     reason text NOT NULL,
     manual boolean NOT NULL,
-    quarantined boolean NOT NULL
+    quarantined boolean NOT NULL,
+    -- A runtime container's scope, which is empty for the public world, and what it is, as JSON.
+    scope text,
+    definition text,
+    retiring boolean NOT NULL
+);
+
+CREATE TABLE scopes (
+    key text PRIMARY KEY,
+    state text NOT NULL CHECK (state IN ('restoring', 'active', 'retiring'))
 );
 
 -- A heartbeat renews all of a worker's leases with one write.
 CREATE VIEW leases AS
-SELECT container_id, owner_node, epoch, state, heartbeat_at, expires_at, target_node, reason
+SELECT container_id, owner_node, epoch, state, heartbeat_at, expires_at, target_node, reason, scope
 FROM container_leases LEFT JOIN workers ON workers.id = owner_node;
 
 CREATE TABLE sessions (

@@ -63,6 +63,12 @@ impl EntityStore for MemoryStore {
             Filter::Keys(keys) => keys.iter().filter_map(|key| self.rows.get(key)).collect(),
             Filter::NetId(net_id) => all.filter(|row| row.net_id == net_id).collect(),
             Filter::Name(name) => all.filter(|row| row.name.as_deref() == Some(name)).collect(),
+            Filter::Containers(ids) => {
+                all.filter(|row| row.container.as_ref().is_some_and(|id| ids.contains(id))).collect()
+            }
+            Filter::Aboard(ids) => {
+                all.filter(|row| row.carrier.is_some_and(|id| ids.contains(&id))).collect()
+            }
             Filter::HeldByOthersThan(holders) => all
                 .filter(|row| row.holder.as_ref().is_some_and(|holder| !holders.contains(holder)))
                 .collect(),

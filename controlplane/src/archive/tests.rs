@@ -32,7 +32,20 @@ impl<S: EntityStore> Leader<'_, S> {
         let Done::Saved(mut receipts) = self.archive.perform(self.store, &job).await.unwrap() else {
             panic!()
         };
-        receipts.remove(0)
+        receipts.remove(0).0
+    }
+
+    async fn wake(&mut self, holder: &str, container: &str) -> Vec<u64> {
+        let batch = SaveBatch { wakes: vec![container.into()], ..SaveBatch::default() };
+        let job =
+            Job::Save { batches: vec![(holder.into(), batch)], living: vec!["w1/1".into(), "w2/1".into()] };
+        let Done::Saved(mut outcomes) = self.archive.perform(self.store, &job).await.unwrap() else {
+            panic!()
+        };
+        let (receipt, rows) = outcomes.remove(0);
+        assert_eq!(receipt.woken, [container]);
+        assert!(rows.iter().all(|row| row.container.as_deref() == Some(container) && row.scope == "cave/a"));
+        rows.iter().map(|row| row.net_id).collect()
     }
 
     /// Returns who was disowned.
@@ -119,11 +132,40 @@ async fn only_the_entities_of_dead_holders_are_strays(leader: &mut Leader<'_, im
     assert_eq!(leader.rows(Job::Fetch { keys: vec!["scene:4".into()] }).await[0].state.0, b"door");
 }
 
+async fn a_wake_takes_what_nobody_has_in_play(leader: &mut Leader<'_, impl EntityStore>) {
+    let row = |net_id: u64, container: &str, holder: Option<&str>, carrier| SavedEntity {
+        scope: "cave/a".into(),
+        container: Some(container.into()),
+        holder: holder.map(String::from),
+        carrier,
+        ..entity(&format!("entity:{net_id}"), net_id, (1, 1), "saved")
+    };
+    let ship = 1 << 63 | 5;
+    let saves = vec![
+        row(ship, "rt_1", None, None),
+        row(101, "rt_1", Some("dead/1"), None),
+        row(102, "rt_1", Some("w1/1"), None),
+        // Last saved when its ship was somewhere else.
+        row(103, "rt_2", Some("dead/1"), Some(ship)),
+        row(104, "rt_1", None, Some(103)),
+        row(105, "rt_2", None, Some(999)),
+        SavedEntity { key: "identity:bob".into(), ..row(106, "rt_1", None, Some(ship)) },
+    ];
+    leader.send(SaveBatch { saves, ..SaveBatch::default() }).await;
+
+    assert_eq!(leader.wake("w1/1", "rt_2").await, [105]);
+    assert_eq!(leader.wake("w2/1", "rt_1").await, [101, ship, 103, 104]);
+    assert_eq!(leader.wake("w1/1", "rt_1").await, [0; 0]);
+    leader.save(SavedEntity { epoch: 2, ..row(101, "rt_1", Some("w2/1"), None) }).await;
+    assert_eq!(leader.wake("w2/1", "rt_1").await, [ship, 103, 104]);
+}
+
 async fn tell_the_story(store: &mut impl EntityStore) {
     let mut leader = Leader { store, archive: Archive::new(5) };
     the_newest_save_wins_and_no_save_undoes_a_delete(&mut leader).await;
     a_player_has_one_pawn_at_a_time(&mut leader).await;
     only_the_entities_of_dead_holders_are_strays(&mut leader).await;
+    a_wake_takes_what_nobody_has_in_play(&mut leader).await;
 
     for (key, holder) in [("scene:7", "w2/1"), ("scene:8", "w2/1 > w1/1"), ("scene:9", "w2/10")] {
         leader.save(SavedEntity { holder: Some(holder.into()), ..entity(key, 7, (1, 1), "moved on") }).await;

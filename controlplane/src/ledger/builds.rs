@@ -74,11 +74,6 @@ impl Ledger {
     }
 
     fn holders(&self) -> BTreeSet<&str> {
-        self.rows
-            .leases
-            .values()
-            .flat_map(|row| row.owner.iter().chain(&row.target))
-            .map(String::as_str)
-            .collect()
+        self.holdings.workers().map(|(worker, _)| worker).collect()
     }
 }

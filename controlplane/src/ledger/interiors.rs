@@ -57,6 +57,8 @@ impl Ledger {
             reason,
             manual,
             quarantined: false,
+            runtime: None,
+            retiring: false,
         }));
         Ok(())
     }

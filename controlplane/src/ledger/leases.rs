@@ -1,6 +1,7 @@
 //! The lease rules.
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use nebula_api::{Change, LeaseRow, LeaseState, LeaseStep, carrier_of};
 use nebula_world::{World, WorldSpec};
@@ -20,16 +21,25 @@ impl Ledger {
         self.assign(container, None, worker, "moved by request".to_owned())
     }
 
-    pub(super) fn set_world(&mut self, world: WorldSpec) {
+    pub(super) fn set_world(&mut self, now: Instant, world: WorldSpec) {
         if self.rows.world.as_ref() == Some(&world) {
             return;
         }
-        let containers: BTreeSet<String> = match World::new(&world) {
-            Ok(checked) => checked.containers().iter().map(|container| container.id.clone()).collect(),
+        let checked = match World::new(&world) {
+            Ok(checked) => checked,
             Err(error) => return tracing::error!(%error, "ignoring a world that is not valid"),
         };
+        // The operator checks this too, but a scope may have been activated since.
+        if let Some(Err(error)) =
+            self.places.atlas.as_ref().map(|live| self.rows.check_keeps_places(live.world(), &checked))
+        {
+            return tracing::warn!(%error, "ignoring an edit of the world");
+        }
+        let containers: BTreeSet<String> = checked.containers().iter().map(|it| it.id.clone()).collect();
         tracing::info!(containers = containers.len(), "publishing the world");
-        for lease in self.leases_where(|lease| !containers.contains(&lease.container)) {
+        for lease in
+            self.leases_where(|lease| lease.runtime.is_none() && !containers.contains(&lease.container))
+        {
             // Should the container come back, its epochs must not start over.
             self.floors.epoch = self.floors.epoch.max(lease.holder().1 + 1);
             self.steps.remove(&lease.container);
@@ -48,9 +58,12 @@ impl Ledger {
                     reason: "not placed yet".to_owned(),
                     manual: false,
                     quarantined: false,
+                    runtime: None,
+                    retiring: false,
                 }));
             }
         }
+        self.survey_places(now);
     }
 
     /// An operator names the epoch that it decided at. A person does not.
@@ -70,6 +83,9 @@ impl Ledger {
         let conflict = |message| Err(Refusal::Conflict(message));
         if decided_at.is_some_and(|epoch| epoch != lease.epoch) {
             return conflict(format!("{container} is now at epoch {}", lease.epoch));
+        }
+        if lease.retiring {
+            return conflict(format!("{container} is being retired"));
         }
         let manual = decided_at.is_none();
         if lease.quarantined && !manual {
@@ -172,11 +188,16 @@ impl Ledger {
             }
         }
         // With no owner left, every transient entity is gone, and the world starts afresh.
-        if self.leases_where(|lease| lease.owner.is_some()).is_empty() {
+        if self.owners().next().is_none() {
             for lease in self.leases_where(|lease| lease.seeded) {
                 self.change(Change::Lease(LeaseRow { seeded: false, ..lease }));
             }
         }
+    }
+
+    pub fn lease(&self, container: &str) -> Result<LeaseRow, Refusal> {
+        let lease = self.rows.leases.get(container).cloned();
+        lease.ok_or_else(|| Refusal::Unknown(format!("there is no container {container:?}")))
     }
 
     pub(super) fn advance_all(&mut self) {
@@ -199,8 +220,12 @@ impl Ledger {
 
     /// Then the whole mesh may have restarted. A new owner now would hide that, and leave the world unseeded.
     fn every_owner_is_absent(&self) -> bool {
-        let mut owners = self.rows.leases.values().filter_map(|lease| lease.owner.as_deref()).peekable();
+        let mut owners = self.owners().peekable();
         owners.peek().is_some() && owners.all(|owner| self.is_absent(owner))
+    }
+
+    fn owners(&self) -> impl Iterator<Item = &str> {
+        self.holdings.workers().filter(|(_, holding)| holding.owned > 0).map(|(worker, _)| worker)
     }
 
     fn activate_target(&mut self, lease: LeaseRow) {

@@ -131,6 +131,9 @@ impl Ledger {
         });
         self.sessions.note_pawns(id, &heartbeat.pawns_gained, &heartbeat.pawns_ended);
         self.reports.note_worker(id, &heartbeat);
+        for occupied in heartbeat.containers.iter().filter(|load| load.players > 0) {
+            self.touch_container(now.mono, &occupied.container);
+        }
         let WorkerHeartbeat { entities, tick_histogram, containers, cohesion, holds, .. } = heartbeat;
         self.load.push(WorkerLoad {
             worker: id.to_owned(),
@@ -177,17 +180,21 @@ impl Ledger {
         match member.role {
             Role::Worker => {
                 let row = self.rows.workers[id].clone();
+                let leases = self.holdings.of(id).owned;
                 self.forget_worker(id);
                 let shadow = self.appoint_restorer(&row, cause);
                 if cause != Cause::Left {
                     self.strike_containers_of(now.mono, id);
                 }
+                self.observatory.log_departure(now, cause, &reason, leases, shadow.as_deref());
                 self.end_interiors_on(id);
                 self.settle_leases_of(id, shadow.as_deref(), &reason);
+                self.conclude_all(now.mono);
                 self.worker_accounted_for();
             }
             Role::Gateway => {
                 self.change(Change::GatewayGone(id.to_owned()));
+                self.observatory.log_departure(now, cause, &reason, 0, None);
                 self.reports.forget_gateway(id);
                 self.release_gateway(now, id);
             }
@@ -216,6 +223,7 @@ impl Ledger {
         self.load.retain(|load| load.worker != id);
         self.sessions.forget_worker(id);
         self.builds.forget(id);
+        self.observatory.forget_worker(id);
         self.clocks.forget(id);
         self.drop_listings_of(id);
     }

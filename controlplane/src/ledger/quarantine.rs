@@ -40,6 +40,12 @@ impl Quarantine {
         Self { strikes, waiting, ..Self::default() }
     }
 
+    pub fn forget(&mut self, container: &str) {
+        self.probations.remove(container);
+        self.strikes.remove(container);
+        self.retries.remove(container);
+    }
+
     fn detain(&mut self, now: Instant, mut suspects: Vec<String>) {
         if let [culprit] = &suspects[..] {
             let retries = self.retries.entry(culprit.clone()).or_default();

@@ -11,7 +11,7 @@ use nebula_api::{Change, LeaseRow, Mirror, Snapshot};
 use nebula_wire::Now;
 
 use super::floors::first_version;
-use super::{Cause, Ledger, Life, Member, Role, interior_of};
+use super::{Cause, Ledger, Life, Member, Places, Role, interior_of};
 
 /// For how long after an election a copy is believed. Whoever comes later has been declared dead.
 const MEMORY: Duration = Duration::from_secs(60);
@@ -111,12 +111,16 @@ impl Ledger {
     }
 
     fn adopt(&mut self, now: Now, newer: Mirror) {
+        // The rows are of two ages until all are in, and the survey then goes by them alone.
+        let Places { epoch_floor, hosts, .. } = std::mem::take(&mut self.places);
+        (self.places.epoch_floor, self.places.hosts) = (epoch_floor, hosts);
         let arrivals: Vec<_> =
             members(&newer).filter(|(member, _)| !self.lives.contains_key(member)).collect();
         for change in self.rows.changes_to(newer.snapshot()) {
             match change {
                 Change::WorkerGone(_) | Change::GatewayGone(_) | Change::Version(_) => {}
                 Change::Lease(row) if self.has_overtaken(&row) => {}
+                Change::LeaseGone(id) if self.is_in_service(&id) => {}
                 change => self.change(change),
             }
         }
@@ -131,12 +135,20 @@ impl Ledger {
                 self.directory.expect(&member.id);
             }
         }
+        self.survey_places(now.mono);
         // A verdict is never taken back.
         for (member, incarnation) in arrivals {
             if let Some(Fate::Ended(cause)) = self.past.fate(&member, incarnation) {
                 self.remove(now, &member, cause);
             }
         }
+    }
+
+    /// A runtime container that the newer rows lack has been retired, unless this leader has opened it since.
+    fn is_in_service(&self, id: &str) -> bool {
+        let lease = &self.rows.leases[id];
+        let is_serving = |id: &String| self.rows.workers.contains_key(id) && !self.is_absent(id);
+        lease.runtime.is_some() && lease.owner.as_ref().is_some_and(is_serving)
     }
 
     /// Of two grants of one lease, the lower epoch yields, if a worker has already been told of the higher.

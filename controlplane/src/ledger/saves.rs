@@ -8,17 +8,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::take;
 
 use nebula_api::{Archived, FromLedger, LeaseState, Receipt, SaveBatch, SavedEntity, WorkerRow};
-use nebula_world::World;
 
 use super::{Ledger, Role};
-use crate::archive::{Done, Job};
+use crate::archive::{Done, Job, MOST_CARRIERS_DEEP};
 
 /// About how many rows one job reads or writes, so that a login never waits long behind it.
 const ROWS_A_JOB: usize = 4000;
 /// About how much state one message restores, so that the stream's pings and changes never wait long behind it.
 const BYTES_A_MESSAGE: usize = 1 << 20;
-/// Deeper than any game nests its carriers. It ends a cycle that saves of different ages can form.
-const MOST_CARRIERS_DEEP: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Saves {
@@ -84,11 +81,11 @@ impl Ledger {
 
     pub fn finish_job(&mut self, done: Done) {
         match (self.saves.running.take(), done) {
-            (Some(Running::Save(senders)), Done::Saved(receipts)) => {
+            (Some(Running::Save(senders)), Done::Saved(outcomes)) => {
                 senders
                     .into_iter()
-                    .zip(receipts)
-                    .for_each(|(sender, receipt)| self.acknowledge(sender, receipt));
+                    .zip(outcomes)
+                    .for_each(|(sender, outcome)| self.acknowledge(sender, outcome));
             }
             (Some(Running::Survey { round }), Done::Rows(strays)) if self.is_current(round) => {
                 self.saves.stage = Stage::Restoring(self.house(strays));
@@ -153,11 +150,13 @@ impl Ledger {
         let (mut batches, mut senders, mut rows) = (Vec::new(), Vec::new(), 0);
         while let Some((worker, mut batch)) = self.saves.waiting.pop_front_if(|_| rows < ROWS_A_JOB) {
             // Until all have flushed, a restorer may still have the final save of a dead worker's player.
-            batch.logins.retain(|login| login.insists || matches!(self.saves.stage, Stage::Restoring(_)));
+            let has_flushed = matches!(self.saves.stage, Stage::Restoring(_));
+            batch.logins.retain(|login| login.insists || has_flushed);
+            batch.wakes.retain(|_| has_flushed);
             for login in &mut batch.logins {
                 login.insists &= self.find(&login.key).is_none();
             }
-            rows += batch.saves.len() + batch.logins.len();
+            rows += batch.saves.len() + batch.logins.len() + batch.wakes.len();
             let holder = self.rows.workers[&worker].holder();
             senders.push(Sender {
                 worker,
@@ -170,7 +169,11 @@ impl Ledger {
         (!batches.is_empty()).then(|| (Job::Save { batches, living: self.living() }, Running::Save(senders)))
     }
 
-    fn acknowledge(&mut self, Sender { worker, holder, flushed, reasserts }: Sender, receipt: Receipt) {
+    fn acknowledge(
+        &mut self,
+        Sender { worker, holder, flushed, reasserts }: Sender,
+        (receipt, woken): (Receipt, Vec<SavedEntity>),
+    ) {
         if self.rows.workers.get(&worker).is_none_or(|row| row.holder() != holder) {
             return;
         }
@@ -182,6 +185,15 @@ impl Ledger {
             Stage::Flushing(awaited) if counts => drop(awaited.remove(&worker)),
             _ => {}
         }
+        if let (Stage::Restoring(homes), false) = (&mut self.saves.stage, woken.is_empty()) {
+            let keys: BTreeSet<&String> = woken.iter().map(|row| &row.key).collect();
+            for container in &receipt.woken {
+                homes
+                    .entry(Home::Container(container.clone()))
+                    .and_modify(|strays| strays.retain(|key| !keys.contains(key)));
+            }
+        }
+        self.send_rows(&worker, woken);
         self.tell(Role::Worker, &worker, FromLedger::Archived(Archived::Receipt(receipt.into())));
     }
 
@@ -199,8 +211,10 @@ impl Ledger {
             let worker = match home {
                 Home::Worker(worker) => Some(worker),
                 Home::Container(id) => {
-                    let lease = self.rows.leases.get(id).filter(|lease| lease.state == LeaseState::Active);
-                    lease.and_then(|lease| lease.owner.as_ref())
+                    // The strays of a runtime container that has gone wait for its next wake.
+                    let Some(lease) = self.rows.leases.get(id) else { return false };
+                    let is_awake = lease.runtime.is_none() || (lease.seeded && !lease.retiring);
+                    lease.owner.as_ref().filter(|_| lease.state == LeaseState::Active && is_awake)
                 }
             };
             if let Some(worker) = worker {
@@ -213,10 +227,13 @@ impl Ledger {
         (!keys.is_empty()).then_some((job, Running::Fetch { round, keys }))
     }
 
-    /// By position, so that an entity whose container was removed or resized goes to the one that is there now.
+    /// In the authored world by position, so that an entity whose container was removed or resized goes to the one
+    /// that is there now.
     fn house(&self, strays: Vec<SavedEntity>) -> BTreeMap<Home, VecDeque<String>> {
-        let spec = self.rows.world.as_ref().filter(|_| !strays.is_empty());
-        let Some(world) = spec.and_then(|spec| World::new(spec).ok()) else { return BTreeMap::new() };
+        let Some(atlas) = self.places.atlas.as_ref().filter(|_| !strays.is_empty()) else {
+            return BTreeMap::new();
+        };
+        let world = atlas.world();
         tracing::info!(entities = strays.len(), "restoring saved entities");
         let by_id: BTreeMap<u64, &SavedEntity> = strays.iter().map(|row| (row.net_id, row)).collect();
         let workers: BTreeMap<u16, &String> =
@@ -225,14 +242,18 @@ impl Ledger {
             let carriers = std::iter::successors(Some(row), |row| by_id.get(&row.carrier?).copied());
             let (depth, outermost) = carriers.take(MOST_CARRIERS_DEEP).enumerate().last().unwrap_or((0, row));
             let in_play = outermost.carrier.and_then(|carrier| self.find(&format!("entity:{carrier}")));
-            let home =
-                in_play.map(|carrier| Home::Worker(workers[&carrier.worker].clone())).unwrap_or_else(|| {
+            let home = match (in_play, &outermost.container) {
+                (Some(carrier), _) => Home::Worker(workers[&carrier.worker].clone()),
+                (None, Some(runtime)) => Home::Container(runtime.clone()),
+                (None, None) if outermost.scope.is_empty() => {
                     let container = world.container_at(outermost.position.into());
                     Home::Container(world.containers()[usize::from(container)].id.clone())
-                });
-            (depth, row.net_id, home, row.key.clone())
+                }
+                (None, None) => return None,
+            };
+            Some((depth, row.net_id, home, row.key.clone()))
         };
-        let mut placed: Vec<_> = strays.iter().map(place).collect();
+        let mut placed: Vec<_> = strays.iter().filter_map(place).collect();
         placed.sort_unstable_by_key(|(depth, net_id, ..)| (*depth, *net_id));
         let mut homes: BTreeMap<Home, VecDeque<String>> = BTreeMap::new();
         placed.into_iter().for_each(|(_, _, home, key)| homes.entry(home).or_default().push_back(key));
@@ -247,17 +268,19 @@ impl Ledger {
         for (key, worker) in keys {
             restores.entry(worker).or_default().extend(rows.remove(&key));
         }
-        for (worker, rows) in restores {
-            self.saves.restored += rows.len() as u64;
-            let mut rows = rows.into_iter().peekable();
-            while rows.peek().is_some() {
-                let (mut some, mut bytes) = (Vec::new(), 0);
-                while let Some(row) = rows.next_if(|_| bytes < BYTES_A_MESSAGE) {
-                    bytes += row.state.0.len();
-                    some.push(row);
-                }
-                self.tell(Role::Worker, &worker, FromLedger::Archived(Archived::Restore(some)));
+        restores.into_iter().for_each(|(worker, rows)| self.send_rows(&worker, rows));
+    }
+
+    fn send_rows(&mut self, worker: &str, rows: Vec<SavedEntity>) {
+        self.saves.restored += rows.len() as u64;
+        let mut rows = rows.into_iter().peekable();
+        while rows.peek().is_some() {
+            let (mut some, mut bytes) = (Vec::new(), 0);
+            while let Some(row) = rows.next_if(|_| bytes < BYTES_A_MESSAGE) {
+                bytes += row.state.0.len();
+                some.push(row);
             }
+            self.tell(Role::Worker, worker, FromLedger::Archived(Archived::Restore(some)));
         }
     }
 }

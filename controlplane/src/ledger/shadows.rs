@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use nebula_api::WorkerRow;
 use nebula_api::recovery::{Care, CareReport, Casualty};
-use nebula_api::{WorkerRow, carrier_of};
 use nebula_wire::Now;
 
 use super::{Cause, Ledger, Life, Member, Role};
@@ -54,14 +54,13 @@ impl Ledger {
     /// Gives each worker the best shadow that has room: on another machine if there is one, and then a spare.
     /// The one that it has serves until the next has a whole copy.
     pub(super) fn review_shadows(&mut self) {
-        let leases = self.rows.leases.values().filter(|lease| carrier_of(&lease.container).is_none());
-        let busy: BTreeSet<&String> =
-            leases.flat_map(|lease| lease.owner.iter().chain(&lease.target)).collect();
+        let holders = self.holdings.workers().filter(|(_, holding)| holding.owned + holding.incoming > 0);
+        let busy: BTreeSet<&str> = holders.map(|(worker, _)| worker).collect();
         let chosen = |row: &WorkerRow| row.care.next_shadow.as_ref().or(row.care.shadow.as_ref()).cloned();
         let rows = || self.rows.workers.values().filter(|row| row.care.port.is_some());
         let fit = rows().filter(|row| row.ready && !row.draining);
         let mut fit: Vec<Candidate> =
-            fit.map(|row| Candidate { row, is_busy: busy.contains(&row.id), wards: 0 }).collect();
+            fit.map(|row| Candidate { row, is_busy: busy.contains(row.id.as_str()), wards: 0 }).collect();
         let place = |fit: &[Candidate], id: &String| fit.binary_search_by_key(&id, |it| &it.row.id).ok();
         for shadow in rows().filter_map(chosen) {
             place(&fit, &shadow).into_iter().for_each(|at| fit[at].wards += 1);
@@ -69,7 +68,8 @@ impl Ledger {
 
         let mut updates = Vec::new();
         for row in rows() {
-            let (current, is_busy) = (chosen(row).and_then(|id| place(&fit, &id)), busy.contains(&row.id));
+            let (current, is_busy) =
+                (chosen(row).and_then(|id| place(&fit, &id)), busy.contains(row.id.as_str()));
             let rank = |at: &usize| {
                 let (other, is_current) = (&fit[*at], current == Some(*at));
                 let is_full = other.wards >= MAX_WARDS + usize::from(is_current);
@@ -146,8 +146,7 @@ impl Ledger {
             let by = self.complaints.last.get(&row.id).map_or(0, Vec::len);
             let against =
                 self.complaints.last.values().filter(|indexes| indexes.contains(&row.index)).count();
-            let leases =
-                self.rows.leases.values().filter(|lease| lease.owner.as_ref() == Some(&row.id)).count();
+            let leases = self.holdings.of(&row.id).owned;
             (by + against, std::cmp::Reverse(leases), row.index)
         };
         let ends = [accused, &self.rows.workers[id]];

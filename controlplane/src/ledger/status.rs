@@ -1,6 +1,6 @@
 //! What heartbeats say, kept for `status` and never saved.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use nebula_api::{
     GatewayHeartbeat, GatewayStatus, HoldLoad, InteriorStatus, Status, TICK_BUCKETS, Totals, WorkerHeartbeat,
@@ -11,6 +11,8 @@ use super::Ledger;
 
 /// Five seconds of heartbeats: 300 ticks, so that the 99th percentile is not simply the worst.
 const WINDOW: usize = 20;
+/// There can be a hundred times as many. Each scope lists its own.
+const RUNTIME_LEASES_SHOWN: usize = 500;
 
 #[derive(Default)]
 pub(super) struct Reports {
@@ -24,6 +26,7 @@ struct WorkerReport {
     entities: u32,
     players: u32,
     handovers: u64,
+    mean_tick_ms: f64,
     histograms: VecDeque<Vec<u32>>,
     holds: Vec<HoldLoad>,
 }
@@ -44,9 +47,14 @@ impl Reports {
         report.entities = heartbeat.entities;
         report.players = heartbeat.players;
         report.handovers = heartbeat.handovers;
+        report.mean_tick_ms = heartbeat.containers.iter().map(|load| f64::from(load.tick_ms)).sum();
         report.holds.clone_from(&heartbeat.holds);
         report.histograms.truncate(WINDOW - 1);
         report.histograms.push_front(heartbeat.tick_histogram.clone());
+    }
+
+    pub fn mean_tick_ms(&self, worker: &str) -> f64 {
+        self.workers.get(worker).map_or(0.0, |report| report.mean_tick_ms)
     }
 
     pub fn has_hold(&self, id: &str) -> bool {
@@ -84,11 +92,11 @@ impl Reports {
 impl Ledger {
     /// Includes changes that are not committed yet, so hold it back until they are.
     pub fn status(&self) -> Status {
-        let owners: BTreeSet<_> =
-            self.rows.leases.values().filter_map(|lease| lease.owner.as_ref()).collect();
         let unheard = WorkerReport::default();
         let workers = self.rows.workers.values().map(|row| {
             let report = self.reports.workers.get(&row.id).unwrap_or(&unheard);
+            let holding = self.holdings.of(&row.id);
+            let leases = (holding.owned + holding.interiors) as u32;
             WorkerStatus {
                 id: row.id.clone(),
                 index: row.index,
@@ -96,11 +104,12 @@ impl Ledger {
                 node: row.node.clone(),
                 state: match row {
                     row if row.draining => WorkerState::Draining,
-                    row if owners.contains(&row.id) => WorkerState::Active,
+                    _ if leases > 0 => WorkerState::Active,
                     row if row.ready => WorkerState::Warm,
                     _ => WorkerState::Starting,
                 },
                 tick_p99_ms: report.tick_p99_ms(),
+                leases,
                 entities: report.entities,
                 players: report.players,
                 handovers: report.handovers,
@@ -127,10 +136,17 @@ impl Ledger {
                     .iter()
                     .map(|it| it.handovers)
                     .fold(self.reports.departed_handovers, u64::saturating_add),
+                scopes: self.rows.scopes.len() as u64,
+                runtime_containers: self.holdings.runtime_containers() as u64,
                 tick_p99_ms: workers.iter().map(|it| it.tick_p99_ms).fold(0.0, f64::max),
             },
             workers,
-            leases: self.rows.leases.values().cloned().collect(),
+            leases: self
+                .rows
+                .lasting_leases()
+                .chain(self.rows.runtime_leases().take(RUNTIME_LEASES_SHOWN))
+                .cloned()
+                .collect(),
             gateways,
             interiors: self.reports.interiors(),
             pools: self.pools.clone(),

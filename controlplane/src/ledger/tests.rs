@@ -6,6 +6,7 @@ mod chaos;
 mod directory;
 mod leases;
 mod liveness;
+mod places;
 mod quarantine;
 mod rollback;
 mod sessions;
@@ -388,7 +389,10 @@ fn the_status_sums_up_heartbeats() {
     mesh.send("w3", ToLedger::Leave);
 
     let status = mesh.ledger.status();
-    assert_eq!(status.totals, Totals { players: 3, entities: 7, handovers: 10, tick_p99_ms: 1.99 });
+    assert_eq!(
+        status.totals,
+        Totals { players: 3, entities: 7, handovers: 10, tick_p99_ms: 1.99, ..Totals::default() }
+    );
     let states: Vec<_> = status.workers.iter().map(|worker| worker.state).collect();
     assert_eq!(states, [WorkerState::Active, WorkerState::Warm]);
 }

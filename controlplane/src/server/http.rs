@@ -3,16 +3,17 @@
 mod access;
 mod backend;
 mod saved;
+mod scopes;
 
 use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
-use axum::extract::{DefaultBodyLimit, State, WebSocketUpgrade};
+use axum::extract::{DefaultBodyLimit, Path, State, WebSocketUpgrade};
 use axum::http::StatusCode;
 use axum::http::header::CONNECTION;
 use axum::middleware;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use nebula_api::{DrainRequest, ErrorBody, MoveRequest, STREAM_PATH, SavedEntity, Status};
+use nebula_api::{DrainRequest, ErrorBody, LeaseRow, MoveRequest, STREAM_PATH, SavedEntity, Status};
 use nebula_auth::Keyring;
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -39,7 +40,9 @@ pub fn router(route: watch::Receiver<Route>, token: watch::Receiver<Keyring>) ->
         .route_layer(middleware::from_fn(access::mesh_only))
         .route("/v1/status", get(status))
         .route("/v1/saved/{address}", get(saved::export).delete(saved::erase))
+        .route("/v1/leases/{container}", get(lease))
         .merge(backend::scoped_routes())
+        .merge(scopes::routes())
         .fallback(|| async { Failure(StatusCode::NOT_FOUND, "there is no such route".to_owned()) })
         .layer(DefaultBodyLimit::max(MAX_BODY))
         .layer(middleware::from_fn_with_state((route.clone(), token), access::identify))
@@ -49,6 +52,16 @@ pub fn router(route: watch::Receiver<Route>, token: watch::Receiver<Keyring>) ->
 async fn status(route: Routes, caller: access::Caller) -> Result<Json<Status>, Failure> {
     caller.require(nebula_api::backend::Scope::Read)?;
     call(route, |ledger| ledger.status()).await.map(Json)
+}
+
+async fn lease(
+    route: Routes,
+    caller: access::Caller,
+    container: Result<Path<String>, PathRejection>,
+) -> Result<Json<LeaseRow>, Failure> {
+    caller.require(nebula_api::backend::Scope::Read)?;
+    let Path(container) = container?;
+    Ok(Json(call(route, move |ledger| ledger.lease(&container)).await??))
 }
 
 async fn move_container(

@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use axum::extract::ws::Utf8Bytes;
-use nebula_api::ToLedger;
 use nebula_api::backend::{Answer, Report};
+use nebula_api::{Change, FromLedger, ScopeRow, ScopeState, ToLedger};
 use nebula_wire::Now;
 use tokio::net::TcpStream;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval, sleep, timeout, timeout_at};
 
@@ -45,6 +45,8 @@ pub enum Input {
     Archived(Done),
     /// Where the answers to a question go.
     Listen(u64, mpsc::UnboundedSender<Answer>),
+    /// Where to say that a scope has become active.
+    AwaitScope(String, oneshot::Sender<()>),
     /// The reply is held until everything that the call saw or did is committed.
     Call(Box<dyn FnOnce(&mut Ledger) -> Reply + Send>),
 }
@@ -58,6 +60,7 @@ struct Term<'a> {
     streams: HashMap<StreamId, mpsc::Sender<Utf8Bytes>>,
     replies: Vec<Reply>,
     listeners: HashMap<u64, mpsc::UnboundedSender<Answer>>,
+    scope_waiters: HashMap<String, Vec<oneshot::Sender<()>>>,
     clerk: mpsc::Sender<Request>,
     timer: Interval,
     metrics_due: Instant,
@@ -107,6 +110,7 @@ impl Instance {
             streams: HashMap::new(),
             replies: Vec::new(),
             listeners: HashMap::new(),
+            scope_waiters: HashMap::new(),
             clerk,
             timer,
             metrics_due: Instant::now(),
@@ -199,6 +203,7 @@ impl Term<'_> {
             match input {
                 Input::Opened(stream, sender) => drop(self.streams.insert(stream, sender)),
                 Input::Listen(ticket, sender) => drop(self.listeners.insert(ticket, sender)),
+                Input::AwaitScope(key, waiter) => self.scope_waiters.entry(key).or_default().push(waiter),
                 Input::Message(_, ToLedger::Backend(Report::Answer { ticket, answer })) => {
                     self.listeners.get(&ticket).map(|listener| listener.send(answer));
                 }
@@ -216,6 +221,10 @@ impl Term<'_> {
         }
         if timer_fired {
             self.listeners.retain(|_, listener| !listener.is_closed());
+            self.scope_waiters.retain(|_, waiters| {
+                waiters.retain(|waiter| !waiter.is_closed());
+                !waiters.is_empty()
+            });
             self.ledger.handle_timer(now);
             self.instance.health.mark_alive();
             if self.metrics_due <= Instant::now() {
@@ -232,6 +241,7 @@ impl Term<'_> {
         while let Some(output) = self.ledger.poll_output() {
             match output {
                 Output::Send { to, message } => {
+                    self.release_scope_waiters(&message);
                     let text = Utf8Bytes::from(
                         serde_json::to_string(&message).expect("messages have only string keys"),
                     );
@@ -252,6 +262,15 @@ impl Term<'_> {
                         sender.send(Input::Probed(target, result)).await.ok();
                     });
                 }
+            }
+        }
+    }
+
+    fn release_scope_waiters(&mut self, message: &FromLedger) {
+        let FromLedger::Changes(changes) = message else { return };
+        for change in changes {
+            if let Change::Scope(ScopeRow { key, state: ScopeState::Active }) = change {
+                self.scope_waiters.remove(key).into_iter().flatten().for_each(|waiter| _ = waiter.send(()));
             }
         }
     }

@@ -21,6 +21,11 @@ pub struct Metrics {
     leases: IntGaugeVec,
     gateways: IntGauge,
     players: IntGauge,
+    scopes: IntGauge,
+    runtime_containers: IntGauge,
+    activated: IntCounter,
+    retired: IntCounter,
+    refused: IntCounter,
     pending_commands: IntGauge,
     wanted_workers: IntGauge,
     quarantined: IntGauge,
@@ -87,6 +92,29 @@ impl Metrics {
                 IntGauge::with_opts(opts("pending_commands", "Commands that wait for their target")),
             )?,
             players: add(registry, IntGauge::with_opts(opts("players", "Clients connected to a gateway")))?,
+            scopes: add(registry, IntGauge::with_opts(opts("scopes", "Live scopes")))?,
+            runtime_containers: add(
+                registry,
+                IntGauge::with_opts(opts("runtime_containers", "Live parts, chunks and made containers")),
+            )?,
+            activated: add(
+                registry,
+                IntCounter::with_opts(opts(
+                    "scopes_activated_total",
+                    "Scopes that were made or brought back",
+                )),
+            )?,
+            retired: add(
+                registry,
+                IntCounter::with_opts(opts("scopes_retired_total", "Idle scopes that were saved and closed")),
+            )?,
+            refused: add(
+                registry,
+                IntCounter::with_opts(opts(
+                    "places_refused_total",
+                    "Requests for a scope or a runtime container that were refused",
+                )),
+            )?,
             wanted_workers: add(
                 registry,
                 IntGauge::with_opts(opts("wanted_workers", "Workers that the pools are to lease to")),
@@ -132,13 +160,19 @@ impl Metrics {
             self.workers.with_label_values(&[state.as_str()]).set(count as i64);
         }
         for state in LeaseState::ALL {
-            let count = status.leases.iter().filter(|lease| lease.state == state).count();
+            let count = ledger.holdings().in_state(state);
             self.leases.with_label_values(&[state.as_str()]).set(count as i64);
         }
         self.gateways.set(status.gateways.len() as i64);
         self.players.set(status.totals.players.cast_signed());
         self.wanted_workers.set(status.pools.iter().map(|pool| i64::from(pool.workers)).sum());
-        self.quarantined.set(status.leases.iter().filter(|lease| lease.quarantined).count() as i64);
+        self.quarantined.set(ledger.holdings().quarantined() as i64);
+        self.scopes.set(status.totals.scopes.cast_signed());
+        self.runtime_containers.set(status.totals.runtime_containers.cast_signed());
+        let counts = ledger.take_place_counts();
+        self.activated.inc_by(counts.activated);
+        self.retired.inc_by(counts.retired);
+        self.refused.inc_by(counts.refused);
         self.rollbacks.inc_by(ledger.take_rollbacks());
         self.pending_commands.set(ledger.pending_commands() as i64);
         let (waiting, restored) = ledger.take_restores();
@@ -164,6 +198,8 @@ impl Metrics {
             &self.pending_commands,
             &self.gateways,
             &self.players,
+            &self.scopes,
+            &self.runtime_containers,
             &self.wanted_workers,
             &self.quarantined,
             &self.unshadowed,

@@ -4,7 +4,8 @@ pub const OPEN: &str =
     "UPDATE entity_fence SET term = $1, writes = writes + 1 WHERE term <= $1 RETURNING writes";
 pub const COUNT_WRITE: &str = "UPDATE entity_fence SET writes = writes + 1 WHERE term = $1 AND writes = $2";
 
-const HEAD: &str = "key, net_id, epoch, tick, holder, deleted, prefab, name, carrier, x, y, z";
+const HEAD: &str =
+    "key, net_id, epoch, tick, holder, deleted, prefab, name, carrier, x, y, z, scope, container";
 
 pub fn select(condition: &str, with_state: bool) -> String {
     format!("SELECT {HEAD}{} FROM entities WHERE {condition}", if with_state { ", state" } else { "" })

@@ -57,7 +57,23 @@ fn first_batch() -> Batch {
         reason: "it's \"quiet\"".into(),
         manual: false,
         quarantined: false,
+        scope: None,
+        definition: None,
+        retiring: false,
     };
+    let part = LeaseRecord {
+        container_id: "rt_7".into(),
+        owner_node: None,
+        epoch: 1,
+        state: LeaseState::Orphaned,
+        seeded: false,
+        reason: String::new(),
+        scope: Some("dungeon/a".into()),
+        definition: Some(nebula_world::RuntimeKind::Part("crypt".into())),
+        retiring: true,
+        ..lease.clone()
+    };
+    let scope = nebula_api::ScopeRow { key: "dungeon/a".into(), state: nebula_api::ScopeState::Retiring };
     let session = SessionRecord {
         identity: "ada".into(),
         client_id: u64::MAX,
@@ -81,7 +97,8 @@ fn first_batch() -> Batch {
             Some(GatewayRecord { id: "g1".into(), incarnation: 7, probe: None, draining: true }),
         )]
         .into(),
-        leases: [("hangar".into(), Some(lease))].into(),
+        leases: [("hangar".into(), Some(lease)), ("rt_7".into(), Some(part))].into(),
+        scopes: [("dungeon/a".into(), Some(scope))].into(),
         sessions: [("ada".into(), Some(session))].into(),
         backend: backend_rows(),
         heartbeats: vec![Heartbeat { worker: "w1".into(), at, expires_at: at + Duration::from_millis(1250) }],
@@ -145,8 +162,7 @@ async fn what_is_committed_is_loaded_and_can_be_read_by_a_person() {
     assert!(store.advance(&at(1, 1), &at(1, 2), &second.clone().into()).await.unwrap());
 
     assert_eq!(open(&path).await.load(&at(1, 2)).await.unwrap(), after(&[first, second]));
-    let sql =
-        "SELECT concat_ws('|', container_id, owner_node, epoch, state, heartbeat_at, expires_at) FROM leases";
+    let sql = "SELECT concat_ws('|', container_id, owner_node, epoch, state, heartbeat_at, expires_at) FROM leases WHERE scope IS NULL";
     let row: String =
         rusqlite::Connection::open(&path).unwrap().query_row(sql, [], |row| row.get(0)).unwrap();
     assert_eq!(row, "hangar|w1|3|active|2027-01-15 08:00:00.000|2027-01-15 08:00:01.250");

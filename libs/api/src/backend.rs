@@ -19,14 +19,23 @@ pub enum Scope {
     Commands,
     Export,
     Delete,
+    /// Activate scopes of the world, as a matchmaker does.
+    Activate,
 }
 
 impl Scope {
-    pub const ALL: [Self; 6] =
-        [Self::Read, Self::Moderate, Self::Settings, Self::Commands, Self::Export, Self::Delete];
+    pub const ALL: [Self; 7] = [
+        Self::Read,
+        Self::Moderate,
+        Self::Settings,
+        Self::Commands,
+        Self::Export,
+        Self::Delete,
+        Self::Activate,
+    ];
 
     pub fn as_str(self) -> &'static str {
-        ["read", "moderate", "settings", "commands", "export", "delete"][self as usize]
+        ["read", "moderate", "settings", "commands", "export", "delete", "activate"][self as usize]
     }
 }
 

@@ -9,7 +9,7 @@ use reqwest::{RequestBuilder, Response, StatusCode, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{DrainRequest, ErrorBody, MoveRequest, STREAM_PATH, Status};
+use crate::{ActivateQuery, DrainRequest, ErrorBody, MoveRequest, STREAM_PATH, ScopeRow, Status};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -83,6 +83,16 @@ impl Client {
     pub async fn drain(&self, id: &str) -> Result<(), ClientError> {
         let body = DrainRequest { id: id.to_owned() };
         self.send(self.http.post(format!("{}/v1/drain", self.url)).json(&body)).await.map(drop)
+    }
+
+    /// Returns once players can join the scope, and fails if that takes longer than `wait_seconds`. With 0 it
+    /// returns at once.
+    pub async fn activate_scope(&self, key: &str, wait_seconds: u32) -> Result<ScopeRow, ClientError> {
+        let request = self
+            .http
+            .put(self.route(&["scopes", key]))
+            .query(&ActivateQuery { wait_seconds: Some(wait_seconds) });
+        self.fetch(request.timeout(REQUEST_TIMEOUT + Duration::from_secs(wait_seconds.into()))).await
     }
 
     /// For the routes of [`crate::backend`]. `path` follows `/v1`, and each part of it may be any text.

@@ -6,8 +6,10 @@
 
 pub mod backend;
 mod client;
+pub mod dashboard;
 mod dev;
 mod directory;
+mod holdings;
 mod link;
 mod messages;
 mod mirror;
@@ -19,6 +21,7 @@ mod status;
 pub use client::{Client, ClientError, ControlPlaneUrl, root_cause};
 pub use dev::{DevManifest, DevProcess};
 pub use directory::{Listing, Location};
+pub use holdings::{Holding, Holdings};
 pub use link::Link;
 pub use messages::*;
 pub use mirror::Mirror;

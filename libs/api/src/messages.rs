@@ -2,7 +2,7 @@
 //!
 //! A stream can break with messages in flight, so every request may be repeated on the next one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use std::time::Duration;
 use nebula_world::{RuntimeSpec, WorldSpec};
 use serde::{Deserialize, Serialize};
 
+use crate::dashboard::{Event, Sightings};
 use crate::recovery::{CareReport, Inquest};
 use crate::{Archived, Change, Listing, Location, PoolReport, SaveBatch, Snapshot};
 
@@ -116,6 +117,8 @@ pub enum ToLedger {
     },
 
     Backend(crate::backend::Report),
+    /// From a worker, several times a second for each scope that is watched.
+    Sightings(Box<Sightings>),
 
     /// From the leading operator only.
     Intent(Intent),
@@ -176,6 +179,8 @@ pub enum FromLedger {
     },
 
     Backend(crate::backend::Order),
+    /// To workers, once a heartbeat interval while somebody looks at these scopes on the dashboard.
+    Watch(Vec<String>),
 
     /// This operator's intents are now accepted, until its stream breaks.
     Leading,
@@ -373,4 +378,8 @@ pub enum Intent {
     },
     /// What the status says about the pools. It is kept in memory only.
     Pools(Vec<PoolReport>),
+    /// The workers that new scopes should start on. It is kept in memory only.
+    Hosts(BTreeSet<String>),
+    /// What it has decided and why, for the dashboard.
+    Explain(Vec<Event>),
 }

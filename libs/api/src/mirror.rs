@@ -1,10 +1,14 @@
 //! A watcher's copy of the ledger.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 
-use nebula_world::WorldSpec;
+use nebula_world::{RuntimeKind, World, WorldSpec};
 
 use crate::{Change, GatewayRow, LeaseRow, ScopeRow, Snapshot, WorkerRow};
+
+/// The ids from the first of these up to the second are those of runtime containers.
+const RUNTIME_IDS: (&str, &str) = ("rt_0", "rt_:");
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Mirror {
@@ -30,6 +34,52 @@ impl Mirror {
             Change::ScopeGone(key) => drop(self.scopes.remove(&key)),
             Change::Version(version) => self.version = version,
         }
+    }
+
+    /// The leases of static containers and interiors, without a look at the runtime ones.
+    pub fn lasting_leases(&self) -> impl Iterator<Item = &LeaseRow> {
+        let before = self.leases.range::<str, _>((Bound::Unbounded, Bound::Excluded(RUNTIME_IDS.0)));
+        before
+            .chain(self.leases.range::<str, _>((Bound::Included(RUNTIME_IDS.1), Bound::Unbounded)))
+            .map(|(_, row)| row)
+    }
+
+    pub fn runtime_leases(&self) -> impl Iterator<Item = &LeaseRow> {
+        self.leases
+            .range::<str, _>((Bound::Included(RUNTIME_IDS.0), Bound::Excluded(RUNTIME_IDS.1)))
+            .map(|(_, row)| row)
+    }
+
+    /// Checks that `edited` still has the template, part or landscape of each runtime container that a worker runs.
+    pub fn check_keeps_places(&self, live: &World, edited: &World) -> Result<(), String> {
+        let running = self.runtime_leases().filter(|row| row.owner.is_some() || row.target.is_some());
+        for spec in running.filter_map(|row| row.runtime.as_deref()) {
+            let scope = &spec.scope;
+            let [old, new] = [live, edited].map(|world| match scope.is_empty() {
+                true => Some(world),
+                false => world.check_scope_key(scope).ok().map(|template| &**template),
+            });
+            let chunk_size = |level: &World| level.landscape().map(|landscape| landscape.chunk_size);
+            let loss = match (&spec.kind, new) {
+                (_, None) => "removes the template of".to_owned(),
+                (RuntimeKind::Part(part), Some(new)) if new.index_of(part).is_none() => {
+                    format!("removes the part {part:?} of")
+                }
+                (RuntimeKind::Chunk(_), Some(new)) if chunk_size(new) != old.and_then(chunk_size) => {
+                    "removes the landscape, or changes the `chunkSize`, of".to_owned()
+                }
+                (RuntimeKind::Made(made), Some(new)) if new.index_of(&made.name).is_some() => {
+                    format!("takes the name {:?} from a runtime container of", made.name)
+                }
+                _ => continue,
+            };
+            let place =
+                if scope.is_empty() { "the public world".to_owned() } else { format!("the scope {scope}") };
+            return Err(format!(
+                "the edit {loss} {place}, which is in use; it applies once that has retired"
+            ));
+        }
+        Ok(())
     }
 
     pub fn snapshot(&self) -> Snapshot {

@@ -93,6 +93,16 @@ pub enum ScopeState {
     Retiring,
 }
 
+impl ScopeState {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Restoring => "restoring",
+            Self::Active => "active",
+            Self::Retiring => "retiring",
+        }
+    }
+}
+
 impl LeaseState {
     pub const ALL: [Self; 4] = [Self::Assigning, Self::Active, Self::Draining, Self::Orphaned];
 

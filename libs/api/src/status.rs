@@ -2,13 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{LeaseRow, TICK_BUCKETS};
+use crate::{LeaseRow, ScopeState, TICK_BUCKETS};
 
 /// `GET /v1/status`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub workers: Vec<WorkerStatus>,
+    /// Of runtime containers, only the first 500.
     pub leases: Vec<LeaseRow>,
     pub interiors: Vec<InteriorStatus>,
     pub gateways: Vec<GatewayStatus>,
@@ -28,6 +29,8 @@ pub struct WorkerStatus {
     pub state: WorkerState,
     /// Wall time, over the last five seconds.
     pub tick_p99_ms: f64,
+    /// How many it owns.
+    pub leases: u32,
     /// Owned; no ghosts.
     pub entities: u32,
     pub players: u32,
@@ -93,6 +96,8 @@ pub struct PoolReport {
     pub name: String,
     pub workers: u32,
     pub warm: u32,
+    /// The p99 tick that its workers should stay under.
+    pub target_ms: f64,
     pub reason: String,
 }
 
@@ -104,8 +109,37 @@ pub struct Totals {
     pub entities: u64,
     /// By the present workers, and by those that have left since this leader took over.
     pub handovers: u64,
+    pub scopes: u64,
+    /// Parts of scopes, chunks and the game's own containers.
+    pub runtime_containers: u64,
     /// The worst worker's.
     pub tick_p99_ms: f64,
+}
+
+/// `GET /v1/scopes/TEMPLATE/KEY`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ScopeStatus {
+    pub key: String,
+    pub state: ScopeState,
+    /// Its parts first.
+    pub leases: Vec<LeaseRow>,
+}
+
+/// The query of `GET /v1/scopes`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct ScopeQuery {
+    pub prefix: String,
+    /// The last key of the page before.
+    pub after: String,
+    pub limit: Option<usize>,
+}
+
+/// The query of `PUT /v1/scopes/TEMPLATE/KEY`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct ActivateQuery {
+    pub wait_seconds: Option<u32>,
 }
 
 /// `POST /v1/move`.

@@ -30,7 +30,13 @@ pub(crate) fn gather(map: &Map, problem: &Problem) -> (Vec<Item>, Vec<usize>) {
     let stays = |owner| matches!(owner, Owner::Worker(worker) if !problem.workers[worker].leaving);
     let mut groups: BTreeMap<u32, Vec<&Placement>> = BTreeMap::new();
     let mut items = Vec::with_capacity(problem.containers.len());
-    let mut item_of: Vec<Option<u32>> = vec![None; map.centres.len()];
+    let mut item_of: Vec<Option<u32>> = vec![None; map.centres.len() + problem.sites.len()];
+    let site = |container: ContainerIndex| {
+        Some(&problem.sites[usize::from(container).checked_sub(map.centres.len())?])
+    };
+    let borders = |container| {
+        site(container).map_or_else(|| &map.borders[usize::from(container)], |site| &site.borders)
+    };
 
     let mut add = |members: &[&Placement]| {
         let costliest = |a: &&&Placement, b: &&&Placement| a.cost_ms.total_cmp(&b.cost_ms);
@@ -45,12 +51,12 @@ pub(crate) fn gather(map: &Map, problem: &Problem) -> (Vec<Item>, Vec<usize>) {
         items.push(Item {
             container,
             members: members.len(),
-            centre: map.centres[usize::from(container)],
+            centre: site(container).map_or_else(|| map.centres[usize::from(container)], |site| site.centre),
             cost: members.iter().map(|member| member.cost_ms.max(LEAST_COST_MS)).sum(),
             owner: leader.owner,
             dedicated: members.iter().any(|member| member.dedicated),
             fixed: leader.hold && stays(leader.owner),
-            edges: Vec::with_capacity(map.borders[usize::from(container)].len()),
+            edges: Vec::with_capacity(borders(container).len()),
         });
     };
     for placement in &problem.containers {
@@ -69,8 +75,9 @@ pub(crate) fn gather(map: &Map, problem: &Problem) -> (Vec<Item>, Vec<usize>) {
         }
     };
     for placement in &problem.containers {
-        for &(other, weight) in &map.borders[usize::from(placement.container)] {
+        for &(other, weight) in borders(placement.container) {
             join(placement.container, other, weight);
+            site(placement.container).inspect(|_| join(other, placement.container, weight));
         }
     }
     for crossing in &problem.crossings {

@@ -14,7 +14,7 @@ mod scaling;
 #[cfg(test)]
 mod tests;
 
-pub use map::{Cut, Map};
+pub use map::{Cut, Map, border_weight};
 pub use placement::Planner;
 pub use problem::*;
 pub use scaling::{Autoscaler, Decision, Limit, Policy, Step};

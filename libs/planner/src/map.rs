@@ -8,7 +8,7 @@ use nebula_world::{Container, ContainerIndex, World};
 /// A border this wide weighs as much as one measured crossing a second.
 const METRES_PER_CROSSING: f64 = 10.0;
 /// An authored seam is built to be crossed, so cutting there is this much cheaper.
-const SEAM_DISCOUNT: f64 = 0.1;
+const SEAM_DISCOUNT: f32 = 0.1;
 /// Boxes that meet only at an edge or a corner count as overlapping by this much.
 const THINNEST_CONTACT: f64 = 0.05;
 
@@ -36,7 +36,7 @@ impl Map {
                 let other = &containers[usize::from(index)];
                 let authored = joins(container, index) || joins(other, own);
                 let discount = if authored { SEAM_DISCOUNT } else { 1.0 };
-                (index, (border_width(container, other) / METRES_PER_CROSSING * discount) as f32)
+                (index, border_weight(container, other) * discount)
             };
             container.neighbours.iter().map(weigh).collect()
         });
@@ -67,6 +67,11 @@ impl Map {
 
 fn joins(container: &Container, side: ContainerIndex) -> bool {
     container.seam.is_some_and(|seam| seam.between.contains(&side))
+}
+
+/// What it costs to part two neighbours, in crossings a second.
+pub fn border_weight(a: &Container, b: &Container) -> f32 {
+    (border_width(a, b) / METRES_PER_CROSSING) as f32
 }
 
 /// The side of a square as large as the surface that the two share.

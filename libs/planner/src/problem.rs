@@ -1,6 +1,7 @@
 //! What the planner is asked, and what it answers. Workers are named by their position in
 //! [`Problem::workers`].
 
+use glam::DVec3;
 use nebula_world::ContainerIndex;
 
 /// What is observed of one pool.
@@ -10,6 +11,15 @@ pub struct Problem {
     /// Spares are taken in this order.
     pub workers: Vec<Worker>,
     pub crossings: Vec<Crossing>,
+    /// Containers that were made during play. Their indexes follow those of the map.
+    pub sites: Vec<Site>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Site {
+    pub centre: DVec3,
+    /// Neighbours, and the weight of the border with each. A border needs listing on one side only.
+    pub borders: Vec<(ContainerIndex, f32)>,
 }
 
 /// A container, where it is, and the wishes about it.

@@ -16,7 +16,7 @@ impl Pool {
         let containers =
             containers.map(|(cost_ms, container)| Placement { container, cost_ms, ..Placement::default() });
         let workers = vec![Worker::default(); workers];
-        let problem = Problem { containers: containers.collect(), workers, crossings: Vec::new() };
+        let problem = Problem { containers: containers.collect(), workers, ..Problem::default() };
         Self { map: Map::new(&World::new(spec).unwrap()), problem }
     }
 

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use nebula_api::{LeaseState, Mirror};
+use nebula_api::{Holdings, LeaseState};
 use prometheus::{
     Histogram, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Registry, Result, exponential_buckets,
     register_histogram_with_registry, register_int_counter_vec_with_registry,
@@ -92,7 +92,7 @@ impl Metrics {
     }
 
     /// Only the leader reports on the mesh, so that sums over the replicas are right.
-    pub fn observe(&mut self, report: Option<&Report>, mirror: &Mirror) {
+    pub fn observe(&mut self, report: Option<&Report>, holdings: &Holdings) {
         self.leader.set(report.is_some().into());
         let exists = |pool: &String| report.is_some_and(|report| report.pools.contains_key(pool));
         if !self.pools.iter().all(exists) {
@@ -112,7 +112,7 @@ impl Metrics {
             }
         }
         for state in LeaseState::ALL {
-            let count = mirror.leases.values().filter(|row| row.state == state).count();
+            let count = holdings.in_state(state);
             self.leases.with_label_values(&[state.as_str()]).set(count as i64);
         }
     }

@@ -135,7 +135,7 @@ impl Statuses<'_> {
                 (false, "Publishing", "its ContainerLeases are being made".into())
             }
             WorldState::Live if leased == containers => (true, "Live", "every container has a worker".into()),
-            WorldState::Live if let Some(row) = self.mirror.leases.values().find(|row| row.quarantined) => {
+            WorldState::Live if let Some(row) = self.mirror.lasting_leases().find(|row| row.quarantined) => {
                 (false, "Quarantined", format!("{} is quarantined; see its ContainerLease", row.container))
             }
             WorldState::Live if self.report.pools.values().any(|pool| pool.asleep) => {
@@ -318,7 +318,8 @@ impl Statuses<'_> {
     }
 
     fn missing_leases(&self) -> Vec<Write> {
-        let containers = self.mirror.leases.keys().filter(|id| carrier_of(id).is_none());
+        let containers =
+            self.mirror.lasting_leases().map(|row| &row.container).filter(|id| carrier_of(id).is_none());
         let missing = containers.filter(|id| !self.view.lease_of.contains_key(*id));
         let missing: Vec<&String> = missing.collect();
         let Some(world) = self.view.worlds.first().filter(|_| !missing.is_empty()) else { return Vec::new() };

@@ -86,6 +86,7 @@ impl View {
     pub fn reference(&self, subject: &Subject) -> Option<ObjectReference> {
         match subject {
             Subject::Pool(name) => Some(self.pools.get(name)?.object_ref(&())),
+            Subject::Runtime => None,
             Subject::Container(id) => Some(self.leases[*self.lease_of.get(id)?].object_ref(&())),
         }
     }

@@ -1,8 +1,9 @@
 //! The wording of decisions.
 
 use nebula_planner::{Cause, Limit, Policy};
-use nebula_world::{ContainerIndex, World};
+use nebula_world::ContainerIndex;
 
+use super::Terrain;
 use super::sizing::Sizing;
 
 /// The size nearest to `present` that the policy allows, and why.
@@ -43,8 +44,8 @@ pub(super) fn paused(worker: &str) -> (&'static str, String) {
     ("WorkerPaused", message)
 }
 
-pub(super) fn limit(limit: Limit, world: &World, policy: &Policy) -> (&'static str, String) {
-    let id = |container: ContainerIndex| &world.containers()[usize::from(container)].id;
+pub(super) fn limit(limit: Limit, terrain: &Terrain, policy: &Policy) -> (&'static str, String) {
+    let id = |container: ContainerIndex| terrain.lease_at(container);
     let futile = "is over the target by itself, so more workers will not help";
     match limit {
         Limit::Indivisible(container) => (

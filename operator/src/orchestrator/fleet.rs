@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use nebula_api::{Intent, Mirror, ToLedger, carrier_of};
+use nebula_api::{Intent, Mirror, ToLedger};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg32;
 
@@ -222,7 +222,7 @@ impl Fleet {
     pub fn dismiss_poolless(
         &mut self,
         now: Instant,
-        mirror: &Mirror,
+        holdings: &nebula_api::Holdings,
         desired: &Desired,
         actions: &mut Vec<Action>,
     ) {
@@ -230,8 +230,7 @@ impl Fleet {
             let poolless = unit.appeared
                 && unit.leaving_since.is_none()
                 && !desired.pools.contains_key(&unit.instance.pool);
-            let mut leases = mirror.leases.values().filter(|row| row.owner.as_ref() == Some(id));
-            if poolless && leases.all(|row| carrier_of(&row.container).is_some()) {
+            if poolless && holdings.of(id).owned == 0 {
                 unit.stop(now, actions);
             }
         }

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use nebula_api::{Change, HEARTBEAT_INTERVAL, LeaseRow, Mirror, TICK_BUCKETS, WorkerLoad, tick_quantile_ms};
 use nebula_planner::Crossing;
-use nebula_world::{ContainerIndex, World};
+use nebula_world::ContainerIndex;
 
+use super::Terrain;
 use super::cohesion::Cohesion;
 
 /// Two seconds of heartbeats. A worker is over the target only if it is in both halves, so one slow moment
@@ -78,13 +79,20 @@ pub(super) fn bucket_floor_ms(ms: f64) -> f64 {
 
 impl Meter {
     /// Called before `mirror` takes the change.
-    pub fn note_change(&mut self, now: Instant, mirror: &Mirror, change: &Change) {
+    pub fn note_change(&mut self, now: Instant, mirror: &Mirror, terrain: Option<&Terrain>, change: &Change) {
         match change {
             Change::WorkerGone(id) => drop(self.workers.remove(id)),
             Change::Lease(LeaseRow { container, .. }) | Change::LeaseGone(container) => {
                 let old = mirror.leases.get(container);
                 let new = if let Change::Lease(new) = change { Some(new) } else { None };
                 if old.map(|old| (&old.owner, &old.target)) == new.map(|new| (&new.owner, &new.target)) {
+                    return;
+                }
+                // Runtime containers come and go all the time. Only the move of one that costs something counts.
+                let is_planned = terrain.is_some_and(|terrain| terrain.index_of(container).is_some());
+                if old.or(new).is_some_and(|row| row.runtime.is_some())
+                    && !(is_planned && old.and(new).is_some())
+                {
                     return;
                 }
                 // The worker that an interior comes from is not in its row.
@@ -106,10 +114,11 @@ impl Meter {
         }
     }
 
-    pub fn record(&mut self, now: Instant, world: &World, mirror: &Mirror, load: WorkerLoad) {
+    pub fn record(&mut self, now: Instant, terrain: &mut Terrain, mirror: &Mirror, load: WorkerLoad) {
         for group in &load.cohesion {
-            self.cohesion.note(now, group.iter().filter_map(|id| world.index_of(id)).collect());
+            self.cohesion.note(now, group.iter().filter_map(|id| terrain.admit(now, mirror, id)).collect());
         }
+        load.containers.iter().for_each(|it| _ = terrain.admit(now, mirror, &it.container));
         let window = self.workers.entry(load.worker).or_default();
         if window.changed_at.is_some_and(|changed| now - changed < AFTERMATH) {
             return;
@@ -127,12 +136,12 @@ impl Meter {
             apart_ms,
         };
         for container in &load.containers {
-            let Some(from) = world.index_of(&container.container) else { continue };
+            let Some(from) = terrain.index_of(&container.container) else { continue };
             sample.shares_ms.push((from, container.tick_ms.clamp(0.0, 60_000.0)));
             let crossings = container.crossings.iter();
             sample
                 .crossings
-                .extend(crossings.filter_map(|(to, count)| Some((from, world.index_of(to)?, *count))));
+                .extend(crossings.filter_map(|(to, count)| Some((from, terrain.index_of(to)?, *count))));
         }
         if window.samples.len() == WINDOW {
             window.samples.pop_front();

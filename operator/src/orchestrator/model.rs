@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use nebula_api::ToLedger;
+use nebula_api::{Mirror, ToLedger};
 use nebula_world::{Finding, WorldSpec};
 
 use crate::resources::{ContainerLeaseSpec, DEFAULT_POOL, WorkerPoolSpec};
@@ -38,6 +38,12 @@ impl Desired {
     pub fn new(world: WorldSpec, replicas: u32, warm: u32) -> Self {
         let pool = DesiredPool::new(WorkerPoolSpec { replicas, warm, ..WorkerPoolSpec::default() });
         Self { world: Some(world), pools: [(DEFAULT_POOL.into(), pool)].into(), leases: BTreeMap::new() }
+    }
+
+    /// The pool of a runtime container, which is that of the worker that has it, and otherwise the default.
+    pub(super) fn pool_of(&self, mirror: &Mirror, worker: Option<&str>) -> Option<&str> {
+        let own = worker.and_then(|id| self.pools.get_key_value(&mirror.workers.get(id)?.pool));
+        own.map(|(name, _)| name.as_str()).or_else(|| self.pool_for(None))
     }
 
     /// The pool that a container with this lease is to run in.
@@ -106,6 +112,8 @@ pub struct Note {
 pub enum Subject {
     Pool(String),
     Container(String),
+    /// Runtime containers, of which Kubernetes is told nothing.
+    Runtime,
 }
 
 /// One series of a Prometheus answer.
@@ -131,7 +139,8 @@ pub enum WorldState {
     #[default]
     Missing,
     Invalid(String),
-    /// It would shift the wire indexes of the live world, or change the prefab of a placed entity.
+    /// It would shift the wire indexes of the live world, change the prefab of a placed entity, or remove
+    /// what a live scope or chunk needs.
     Incompatible(String),
     Publishing,
     Live,

@@ -1,10 +1,10 @@
 //! Moves that the ledger does not show yet, and those that a person made.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 use foldhash::fast::FixedState;
-use nebula_api::{Intent, LeaseRow, Mirror, ToLedger};
+use nebula_api::{Holdings, Intent, LeaseRow, Mirror, ToLedger};
 
 use super::{Action, Desired, RESEND_AFTER};
 use crate::resources::ContainerLeaseSpec;
@@ -44,10 +44,12 @@ fn heading_for(row: &LeaseRow) -> Option<&String> {
 }
 
 impl Moves {
-    pub fn observe(&mut self, now: Instant, mirror: &Mirror, desired: &Desired) {
+    pub fn observe(&mut self, now: Instant, mirror: &Mirror, manual: &BTreeSet<String>, desired: &Desired) {
         self.pending.retain(|container, pending| {
             let unchanged = |row: &LeaseRow| {
-                row.epoch == pending.epoch && heading_for(row) == pending.heading_for.as_ref()
+                !row.retiring
+                    && row.epoch == pending.epoch
+                    && heading_for(row) == pending.heading_for.as_ref()
             };
             mirror.leases.get(container).is_some_and(unchanged)
                 && mirror.workers.get(&pending.worker).is_some_and(|worker| !worker.draining)
@@ -60,7 +62,7 @@ impl Moves {
                 .get(container)
                 .is_some_and(|row| row.manual && heading_for(row) == Some(&manual.worker))
         });
-        for row in mirror.leases.values().filter(|row| row.manual) {
+        for row in manual.iter().map(|id| &mirror.leases[id]) {
             let Some(worker) = heading_for(row) else { continue };
             let lease = desired.leases.get(&row.container);
             let first_seen =
@@ -80,9 +82,13 @@ impl Moves {
     }
 
     /// The workers that hold a lease, or are to get one.
-    pub fn busy_workers<'a>(&'a self, mirror: &'a Mirror) -> Busy<'a> {
-        let named = mirror.leases.values().flat_map(|row| row.owner.iter().chain(&row.target));
-        named.chain(self.pending.values().map(|pending| &pending.worker)).map(String::as_str).collect()
+    pub fn busy_workers<'a>(&'a self, holdings: &'a Holdings) -> Busy<'a> {
+        let named = holdings.workers().map(|(worker, _)| worker);
+        named.chain(self.pending.values().map(|pending| pending.worker.as_str())).collect()
+    }
+
+    pub fn unanswered(&self) -> usize {
+        self.pending.len()
     }
 
     pub fn is_moving(&self, row: &LeaseRow) -> bool {

@@ -1,19 +1,20 @@
 //! One step for one pool: size it, place its containers, and start or stop workers to match.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use foldhash::fast::FixedState;
-use nebula_api::{LeaseRow, LeaseState, Mirror, WorkerRow, carrier_of};
+use nebula_api::{Holdings, LeaseRow, LeaseState, Mirror, WorkerRow, carrier_of};
 use nebula_planner::{Balance, Cause, Goal, Owner, Placement, Plan, Planner, Problem, Worker};
 use nebula_world::ContainerIndex;
 
 use super::fleet::{Fleet, Need};
 use super::interiors::Interiors;
+use super::lodging::{self, Lodgers};
 use super::meter::Meter;
 use super::moves::Moves;
 use super::sizing::{Attendance, Sizing};
-use super::{Action, DesiredPool, Note, PoolState, Subject, Terrain, explain};
+use super::{Action, Desired, DesiredPool, Note, PoolState, Subject, Terrain, explain};
 use crate::resources::ContainerLeaseSpec;
 
 /// How long the first placement waits for workers that are about to be ready, to save moving it at once.
@@ -43,7 +44,10 @@ pub(super) struct Pass<'a> {
     pub name: &'a str,
     pub wish: &'a DesiredPool,
 
+    pub desired: &'a Desired,
     pub mirror: &'a Mirror,
+    pub holdings: &'a Holdings,
+    pub lodgers: &'a Lodgers,
     pub terrain: Option<&'a Terrain>,
     /// In the world's order.
     pub containers: &'a [Leased<'a>],
@@ -54,6 +58,10 @@ pub(super) struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
+    pub fn pool_of(&self, worker: Option<&str>) -> Option<&'a str> {
+        self.desired.pool_of(self.mirror, worker)
+    }
+
     fn row(&self, container: ContainerIndex) -> &'a LeaseRow {
         self.containers[self.containers.partition_point(|leased| leased.index < container)].row
     }
@@ -107,11 +115,14 @@ impl<'a> Roster<'a> {
             outdated: pass.fleet.is_outdated(&row.id, pass.wish),
         };
         let mut members: Vec<Member> = rows.map(member).collect();
-        members.sort_by_key(|member| (member.outdated, member.row.index));
+        // One that has only idle runtime containers is a spare to the planner, and the first to be used.
+        members.sort_by_cached_key(|member| {
+            (member.outdated, pass.lodgers.count_on(&member.row.id) == 0, member.row.index)
+        });
         let positions: HashMap<&str, usize, FixedState> =
             members.iter().map(|member| member.row.id.as_str()).zip(0..).collect();
 
-        for row in pass.mirror.leases.values().filter(|row| carrier_of(&row.container).is_some()) {
+        for row in pass.mirror.lasting_leases().filter(|row| carrier_of(&row.container).is_some()) {
             if let Some(&position) = row.owner.as_deref().and_then(|owner| positions.get(owner)) {
                 members[position].interiors.push(&row.container);
             }
@@ -161,6 +172,7 @@ impl<'a> Roster<'a> {
         Problem {
             containers: pass.containers.iter().zip(&self.owners).map(placement).collect(),
             workers,
+            sites: pass.terrain.map(Terrain::sites).unwrap_or_default(),
             crossings: self.members.iter().flat_map(|member| pass.meter.crossings(&member.row.id)).collect(),
         }
     }
@@ -169,6 +181,8 @@ impl<'a> Roster<'a> {
 #[derive(Default)]
 pub(super) struct Pool {
     pub sizing: Sizing,
+    /// The workers that idle runtime containers belong on.
+    pub hosts: BTreeSet<String>,
     interiors: Interiors,
     wish: Option<DesiredPool>,
     /// While a person's moves are respected: when the last was made, and how many holders they left.
@@ -180,7 +194,9 @@ pub(super) struct Pool {
 impl Pool {
     pub fn step(&mut self, pass: &mut Pass) -> PoolState {
         let roster = Roster::new(pass);
-        let occupied = roster.members.iter().filter(|member| !member.containers.is_empty()).count();
+        let is_occupied =
+            |member: &&Member| !member.containers.is_empty() || pass.lodgers.count_on(&member.row.id) > 0;
+        let occupied = roster.members.iter().filter(is_occupied).count();
         self.notice_manual_moves(pass, &roster, occupied);
         if roster.members.iter().any(|member| member.in_move) {
             self.moved_at = Some(pass.now);
@@ -202,6 +218,13 @@ impl Pool {
             if !self.is_gathering(pass, &roster) {
                 plan = self.place(pass, &roster, planner, for_load);
                 self.request_moves(pass, &roster, &plan);
+                let hosts = if self.wanted() == 0 {
+                    Vec::new()
+                } else {
+                    lodging::hosts(pass, &roster, &plan, self.wanted())
+                };
+                lodging::rehouse(pass, &hosts);
+                self.hosts = hosts.into_iter().map(String::from).collect();
             }
         }
         if plan.moves.is_empty() && !pass.wish.frozen {
@@ -302,10 +325,16 @@ impl Pool {
                 let message = format!("{what} {way}: {why}");
                 pass.actions.push(Action::Note(Note { subject, reason, message, warning: false }));
             };
-            let ids: Vec<&str> = rows.iter().map(|row| row.container.as_str()).collect();
-            note(Subject::Pool(pass.name.into()), &explain::list(&ids));
+            for (subject, is_runtime) in [(Subject::Pool(pass.name.into()), false), (Subject::Runtime, true)]
+            {
+                let of_kind = rows.iter().filter(|row| row.runtime.is_some() == is_runtime);
+                let ids: Vec<&str> = of_kind.map(|row| row.container.as_str()).collect();
+                if !ids.is_empty() {
+                    note(subject, &explain::list(&ids));
+                }
+            }
             // A world's first placement is told once, on the pool.
-            for row in rows.iter().filter(|row| row.epoch > 0) {
+            for row in rows.iter().filter(|row| row.epoch > 0 && row.runtime.is_none()) {
                 note(Subject::Container(row.container.clone()), &row.container);
             }
             rows.into_iter().for_each(|row| pass.moves.request(row, to, why.clone()));
@@ -315,7 +344,7 @@ impl Pool {
     /// Starts and stops instances for the placement as it will be, and reports.
     fn staff(&mut self, pass: &mut Pass, plan: &Plan, hosts: usize) -> PoolState {
         let (mirror, wish) = (pass.mirror, pass.wish);
-        let busy = pass.moves.busy_workers(mirror);
+        let busy = pass.moves.busy_workers(pass.holdings);
         // Holds, interiors and a person's moves can keep more workers busy than the pool asks for.
         let holders = self.sizing.workers().max(plan.holders + hosts);
         let total = if self.wanted() == 0 { 0 } else { holders } + wish.spec.warm as usize;
@@ -336,7 +365,10 @@ impl Pool {
         let serving = || pass.fleet.serving(pass.name);
         let outdated = serving().filter(|instance| pass.fleet.is_outdated(&instance.id, wish)).count();
         let staffed = active.len() + warm.len() >= total;
-        let at_rest = pass.rows().all(|row| row.owner.is_some() && !pass.moves.is_moving(row));
+        let at_rest = pass
+            .rows()
+            .filter(|row| row.runtime.is_none())
+            .all(|row| row.owner.is_some() && !pass.moves.is_moving(row));
         let is_held_back = |leased: &&Leased| {
             leased.is_held()
                 && leased.row.owner.as_ref().is_some_and(|owner| pass.fleet.is_outdated(owner, wish))

@@ -250,10 +250,8 @@ impl Sizing {
             self.autoscaler.decide(pass.now, policy, planner, self.workers(), may_merge && survey.complete);
 
         let name = |position: usize| roster.members[position].row.id.as_str();
-        let limit = decision
-            .limit
-            .zip(pass.terrain)
-            .map(|(limit, terrain)| explain::limit(limit, &terrain.world, policy));
+        let limit =
+            decision.limit.zip(pass.terrain).map(|(limit, terrain)| explain::limit(limit, terrain, policy));
         if let Some((reason, message)) =
             limit.or_else(|| survey.paused.map(|position| explain::paused(name(position))))
         {

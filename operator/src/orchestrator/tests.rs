@@ -2,4 +2,5 @@ mod fleet;
 mod groups;
 mod mesh;
 mod placement;
+mod runtime;
 mod scaling;

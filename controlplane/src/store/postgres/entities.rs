@@ -60,6 +60,11 @@ impl EntityStore for Postgres {
             Filter::Keys(keys) => ("key = ANY($1)", parameter(keys, Type::TEXT_ARRAY)),
             Filter::NetId(net_id) => ("net_id = $1", parameter(net_id.cast_signed(), Type::INT8)),
             Filter::Name(name) => ("name = $1", parameter(name, Type::TEXT)),
+            Filter::Containers(ids) => ("container = ANY($1)", parameter(ids, Type::TEXT_ARRAY)),
+            Filter::Aboard(ids) => {
+                let ids: Vec<i64> = ids.iter().map(|id| id.cast_signed()).collect();
+                ("carrier = ANY($1)", parameter(ids, Type::INT8_ARRAY))
+            }
             Filter::HeldByOthersThan(holders) => {
                 ("holder IS NOT NULL AND holder <> ALL($1)", parameter(holders, Type::TEXT_ARRAY))
             }
@@ -88,7 +93,9 @@ fn entity(row: &Row, with_state: bool) -> Result<SavedEntity> {
         name: row.try_get(7)?,
         carrier: row.try_get::<_, Option<i64>>(8)?.map(i64::cast_unsigned),
         position: [row.try_get(9)?, row.try_get(10)?, row.try_get(11)?],
-        state: Bytes(if with_state { row.try_get(12)? } else { Vec::new() }),
+        scope: row.try_get(12)?,
+        container: row.try_get(13)?,
+        state: Bytes(if with_state { row.try_get(14)? } else { Vec::new() }),
         parts: Vec::new(),
     })
 }
@@ -129,9 +136,12 @@ fn statements(edits: &EntityEdits) -> Vec<(String, Vec<Parameter<'_>>)> {
             column(rows(), Type::FLOAT8_ARRAY, |row| row.position[0]),
             column(rows(), Type::FLOAT8_ARRAY, |row| row.position[1]),
             column(rows(), Type::FLOAT8_ARRAY, |row| row.position[2]),
+            column(rows(), Type::TEXT_ARRAY, |row| &row.scope),
+            column(rows(), Type::TEXT_ARRAY, |row| &row.container),
             column(rows(), Type::BYTEA_ARRAY, |row| &row.state.0),
         ];
-        let source = "SELECT *, now() FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
+        let source =
+            "SELECT *, now() FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)";
         statements.push((sql::upsert(source), columns));
     }
     let parts: Vec<_> = rows().flat_map(|row| row.parts.iter().map(move |part| (&row.key, part))).collect();

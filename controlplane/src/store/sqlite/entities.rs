@@ -41,7 +41,7 @@ impl EntityStore for SqliteEntities {
             }
             let clear = format!("DELETE FROM entity_parts WHERE key {IN_LIST}");
             transaction.execute(&clear, [serde_json::to_string(&edits.cleared)?])?;
-            let source = format!("VALUES ({}datetime('now'))", "?, ".repeat(13));
+            let source = format!("VALUES ({}datetime('now'))", "?, ".repeat(15));
             let mut upsert = transaction.prepare_cached(&sql::upsert(&source))?;
             let mut upsert_part = transaction.prepare_cached(&sql::upsert_parts("VALUES (?, ?, ?)"))?;
             for row in edits.rows.values() {
@@ -51,7 +51,21 @@ impl EntityStore for SqliteEntities {
                 let (net_id, tick) = (row.net_id.cast_signed(), row.tick.cast_signed());
                 let carrier = row.carrier.map(u64::cast_signed);
                 upsert.execute(params![
-                    key, net_id, epoch, tick, holder, deleted, prefab, name, carrier, x, y, z, state.0
+                    key,
+                    net_id,
+                    epoch,
+                    tick,
+                    holder,
+                    deleted,
+                    prefab,
+                    name,
+                    carrier,
+                    x,
+                    y,
+                    z,
+                    row.scope,
+                    row.container,
+                    state.0
                 ])?;
                 for (field, value) in &row.parts {
                     upsert_part.execute(params![key, field, value.0])?;
@@ -69,6 +83,11 @@ impl EntityStore for SqliteEntities {
             Filter::Keys(keys) => (format!("key {IN_LIST}"), serde_json::to_string(keys)?.into()),
             Filter::NetId(net_id) => ("net_id = $1".into(), net_id.cast_signed().into()),
             Filter::Name(name) => ("name = $1".into(), name.to_owned().into()),
+            Filter::Containers(ids) => (format!("container {IN_LIST}"), serde_json::to_string(ids)?.into()),
+            Filter::Aboard(ids) => {
+                let ids: Vec<i64> = ids.iter().map(|id| id.cast_signed()).collect();
+                (format!("carrier {IN_LIST}"), serde_json::to_string(&ids)?.into())
+            }
             Filter::HeldByOthersThan(holders) => (
                 format!("holder IS NOT NULL AND holder NOT {IN_LIST}"),
                 serde_json::to_string(holders)?.into(),
@@ -106,7 +125,9 @@ fn entity(row: &Row, with_state: bool) -> rusqlite::Result<SavedEntity> {
         name: row.get(7)?,
         carrier: row.get::<_, Option<i64>>(8)?.map(i64::cast_unsigned),
         position: [row.get(9)?, row.get(10)?, row.get(11)?],
-        state: Bytes(if with_state { row.get(12)? } else { Vec::new() }),
+        scope: row.get(12)?,
+        container: row.get(13)?,
+        state: Bytes(if with_state { row.get(14)? } else { Vec::new() }),
         parts: Vec::new(),
     })
 }

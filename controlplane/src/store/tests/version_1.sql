@@ -8,7 +8,10 @@ INSERT INTO workers VALUES
     ('w1', 4294967295, 1, 'default', 'node-1', '[::1]:7100', '127.0.0.1:9100', true, false, false, true, NULL,
      7101, 'w2', NULL, '[{"incarnation":5,"index":3,"wasWard":true}]', NULL, NULL);
 INSERT INTO gateways VALUES ('g1', 7, NULL, true);
-INSERT INTO container_leases VALUES ('hangar', 'w1', NULL, 3, 'active', true, 'it''s "quiet"', false, false);
+INSERT INTO container_leases VALUES
+    ('hangar', 'w1', NULL, 3, 'active', true, 'it''s "quiet"', false, false, NULL, NULL, false),
+    ('rt_7', NULL, NULL, 1, 'orphaned', false, '', false, false, 'dungeon/a', '{"part":"crypt"}', true);
+INSERT INTO scopes VALUES ('dungeon/a', 'retiring');
 INSERT INTO sessions VALUES ('ada', '18446744073709551615', 2, 'g1', '9', true, 'w1', NULL);
 INSERT INTO api_tokens VALUES ('shop', 'ab12', 'commands,read', 1800000000, NULL);
 INSERT INTO bans VALUES ('eve', 'cheating', 'shop', 1800000000, 1800000060);

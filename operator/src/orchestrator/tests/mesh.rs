@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use nebula_api::*;
-use nebula_world::WorldSpec;
+use nebula_world::{RuntimeKind, RuntimeSpec, WorldSpec};
 
 use crate::resources::{Autoscaling, ContainerLeaseSpec, DEFAULT_POOL, WorkerPoolSpec};
 use crate::*;
@@ -39,6 +39,7 @@ pub struct Mesh {
     /// the others down as idle.
     pub prometheus: Option<Result<f64, String>>,
     first_owner: String,
+    pub hosts: BTreeSet<String>,
     pub notes: Vec<Note>,
     pub starts: usize,
     pub intents: usize,
@@ -52,6 +53,10 @@ pub fn cell(index: usize) -> String {
 pub fn row(length: usize) -> WorldSpec {
     let mut world = WorldSpec::grid(16, 40.0);
     world.containers.truncate(length);
+    let part =
+        |id, x| serde_json::json!({"id": id, "center": [x, 5, 0], "size": [20, 10, 20], "spawn": true});
+    let arena = serde_json::json!({"id": "arena", "parts": [part("left", -10), part("right", 10)]});
+    world.scope_templates = vec![serde_json::from_value(arena).unwrap()];
     world
 }
 
@@ -70,6 +75,7 @@ impl Mesh {
             paused: BTreeSet::new(),
             prometheus: None,
             first_owner: String::new(),
+            hosts: BTreeSet::new(),
             notes: Vec::new(),
             starts: 0,
             intents: 0,
@@ -141,6 +147,30 @@ impl Mesh {
             manual: true,
             ..row
         }));
+    }
+
+    /// Activates `arena/KEY` on one of the hosts in turn, and returns the leases of its two parts.
+    pub fn activate(&mut self, key: usize) -> [String; 2] {
+        let owner = self.hosts.iter().nth(key % self.hosts.len()).cloned();
+        ["left", "right"].map(|part| {
+            let spec = RuntimeSpec { scope: format!("arena/{key}"), kind: RuntimeKind::Part(part.into()) };
+            let (container, runtime) = (spec.lease(), Some(Box::new(spec)));
+            let like = self.ledger.leases[&cell(0)].clone();
+            let (owner, target, state) = (owner.clone(), None, LeaseState::Active);
+            self.commit(Change::Lease(LeaseRow {
+                container: container.clone(),
+                runtime,
+                owner,
+                target,
+                state,
+                ..like
+            }));
+            container
+        })
+    }
+
+    pub fn retire(&mut self, lease: &str) {
+        self.commit(Change::LeaseGone(lease.into()));
     }
 
     /// The ledger declares the worker dead. Its instance is left as it is.
@@ -260,7 +290,8 @@ impl Mesh {
                 + if row.container == ship_is_in { ship.tick_ms } else { 0.0 },
             ..ContainerLoad::default()
         };
-        let containers: Vec<_> = owned.map(load).collect();
+        let is_listed = |row: &&LeaseRow| row.runtime.is_none() || self.costs_ms.contains_key(&row.container);
+        let containers: Vec<_> = owned.filter(is_listed).map(load).collect();
         let tick_ms: f32 = containers.iter().map(|container| container.tick_ms).sum();
         let bucket = |ms: f32| TICK_BUCKETS.partition_point(|bound| bound * 1000.0 < f64::from(ms));
         let mut tick_histogram = vec![0; TICK_BUCKETS.len() + 1];
@@ -285,7 +316,7 @@ impl Mesh {
                 self.tell(FromLedger::Leading);
             }
             Action::Send(ToLedger::Intent(intent)) => {
-                self.intents += 1;
+                self.intents += usize::from(!matches!(intent, Intent::Hosts(_) | Intent::Explain(_)));
                 self.obey(intent);
             }
             Action::Send(_) => {}
@@ -326,6 +357,8 @@ impl Mesh {
                     reason,
                     manual,
                     quarantined: false,
+                    runtime: None,
+                    retiring: false,
                 }));
             }
             Intent::Rejoin { interior } => self.commit(Change::LeaseGone(interior)),
@@ -346,7 +379,8 @@ impl Mesh {
                     ..self.ledger.workers[&worker].clone()
                 }));
             }
-            Intent::Pools(_) => {}
+            Intent::Hosts(hosts) => self.hosts = hosts,
+            Intent::Pools(_) | Intent::Explain(_) => {}
         }
     }
 
