@@ -5,6 +5,7 @@ mod backend;
 mod bench;
 mod bots;
 mod dev;
+mod scope;
 mod secrets;
 mod world;
 
@@ -39,7 +40,9 @@ enum Command {
     Move(admin::MoveArgs),
     /// Empty a worker or a gateway, and wait until it is empty
     Drain(admin::DrainArgs),
-    /// Find, kick and ban players
+    /// Activate and list the instances of scope templates
+Scope(backend::Args<scope::Action>),
+/// Find, kick and ban players
     Player(backend::Args<backend::PlayerAction>),
     /// Inspect, export and delete entities
     Entity(backend::Args<backend::EntityAction>),
@@ -69,12 +72,13 @@ impl Command {
             Self::Dev(args) => dev::run(args),
             Self::Operator(args) => nebula_operator::run(args),
             Self::Controlplane(args) => nebula_controlplane::run(args),
-            Self::Gateway(args) => nebula_gateway::run(args),
+            Self::Gateway(args) => nebula_gateway::run(args, nebula_arena::PAGE),
             Self::Arena(args) => nebula_arena::run(args),
             Self::Status(args) => admin::status(args),
             Self::Move(args) => admin::move_container(args),
             Self::Drain(args) => admin::drain(args),
-            Self::Player(args) => backend::player(args),
+            Self::Scope(args) => scope::run(args),
+Self::Player(args) => backend::player(args),
             Self::Entity(args) => backend::entity(args),
             Self::Setting(args) => backend::setting(args),
             Self::Instruct(args) => backend::command(args),

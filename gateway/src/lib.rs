@@ -5,7 +5,9 @@
 mod certificate;
 mod config;
 mod core;
+mod http;
 mod shell;
+mod webrtc;
 
 pub use config::{Config, Options};
 pub use shell::{Args, run};

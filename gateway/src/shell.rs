@@ -2,33 +2,40 @@
 
 use std::net::{Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use axum::Router;
-use axum::extract::State;
-use axum::http::StatusCode;
-use axum::routing::get;
+use clap::builder::BoolishValueParser;
 use nebula_auth::oidc::{self, KeySet};
 use nebula_peers::MetricSet;
-use nebula_service::{LoopCpu, Node, NodeArgs};
+use nebula_service::{Asset, LoopCpu, Node, NodeArgs};
 use nebula_transport::{HandshakeDone, HandshakeJob, ServerIdentity, Socket, Waker};
 use nebula_wire::{Claim, Claims, Now};
 use prometheus::Registry;
 use tokio::sync::{Notify, watch};
 
-use crate::{Config, Gateway, Options, Outboxes, certificate};
+use crate::http::PublicAddress;
+use crate::webrtc::{self, Browsers};
+use crate::{Config, Gateway, Options, Outboxes, certificate, http};
 
 /// While clients are sending, their socket is read this often, so that their inputs share datagrams and wake-ups.
 const CLIENT_READ_INTERVAL: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {
-    /// The address for clients: UDP for play, and TCP for /healthz
+    /// The address for clients: UDP for play, and TCP for /healthz and browsers
     #[arg(long, env = "NEBULA_LISTEN", default_value = "[::]:7000", value_name = "ADDRESS")]
     pub listen: SocketAddr,
+
+    /// Where browsers reach the gateways' UDP port, if that is not the IP address and port of their HTTP requests
+    #[arg(long, env = "NEBULA_WEBRTC_ADDRESS", value_delimiter = ',', value_name = "HOST:PORT")]
+    pub webrtc_address: Vec<PublicAddress>,
+
+    /// Serve nothing to browsers: no WebRTC, page or level
+    #[arg(long, env = "NEBULA_NO_BROWSERS", value_parser = BoolishValueParser::new())]
+    pub no_browsers: bool,
 
     /// A file with the keys that sign players' tokens, read again when it changes. Without it, the key is
     /// NEBULA_SIGNING_KEY or else the mesh token
@@ -50,7 +57,8 @@ pub struct Args {
     pub node: NodeArgs,
 }
 
-pub fn run(args: Args) -> Result<()> {
+/// `page` is served at the HTTP root.
+pub fn run(args: Args, page: &[Asset]) -> Result<()> {
     nebula_service::init_logs();
     let _span = tracing::error_span!("gateway", gateway = args.node.id).entered();
     check(&args.options)?;
@@ -64,7 +72,9 @@ pub fn run(args: Args) -> Result<()> {
         let waker = waker.clone();
         move || waker.wake()
     })?;
-    let is_open = serve_health(&node, clients.local_addr())?;
+    let page = Some(page).filter(|_| !args.no_browsers);
+    let (site, mut offers) =
+        http::serve(&node, clients.local_addr(), page, args.webrtc_address, waker.clone())?;
     let identity = args
         .certificate_file
         .as_deref()
@@ -87,6 +97,9 @@ pub fn run(args: Args) -> Result<()> {
         options: args.options,
     };
     let mut gateway = Gateway::new(config, &registry, Now::real());
+    let among_gateways = SocketAddr::new(args.node.advertise, clients.local_addr().port());
+    let mut browsers =
+        Browsers::new(Now::real().mono, among_gateways, &mesh_token.borrow(), &registry, gateway.drops());
     let busy = MetricSet(&registry).histogram(
         "nebula_gateway_loop_seconds",
         "Wall time of one turn of the gateway's loop",
@@ -98,7 +111,15 @@ pub fn run(args: Args) -> Result<()> {
     loop {
         let now = Now::real();
         workers.recv(|from, data| gateway.handle_worker_datagram(now, from, data))?;
-        let heard = clients.recv(|from, data| gateway.handle_client_datagram(now, from, data))?;
+        let heard = clients.recv(|from, data| match webrtc::is_webrtc(data) {
+            true => browsers.handle_datagram(now.mono, from, data, &mut gateway.client_links()),
+            false => gateway.handle_client_datagram(now, from, data),
+        })?;
+        // One a turn, so that a flood of offers cannot hold up those who are playing.
+        if let Ok(request) = offers.try_recv() {
+            let _ = request.answer.send(browsers.answer(now.mono, &request.offer, &request.addresses));
+            waker.wake();
+        }
         while let Some(event) = node.poll_event() {
             gateway.handle_ledger(now, event);
         }
@@ -113,6 +134,8 @@ pub fn run(args: Args) -> Result<()> {
         }
         workers.send(&mut out.workers);
         clients.send(&mut out.clients);
+        browsers.poll(now.mono, &mut gateway.client_links());
+        clients.send(&mut browsers.outbox);
         while let Some(message) = gateway.poll_ledger() {
             node.send(message);
         }
@@ -127,14 +150,18 @@ pub fn run(args: Args) -> Result<()> {
         if gateway.take_key_refresh() {
             refresh_keys.notify_one();
         }
-        is_open.store(gateway.is_open(), Ordering::Relaxed);
+        site.is_open.store(gateway.is_open(), Ordering::Relaxed);
         // Kubernetes sends a terminating pod no new flows, and cuts its old ones if it is not ready.
         node.set_ready(gateway.is_open() || node.stop_requested());
         if now.mono >= next_report {
             next_report = now.mono + nebula_api::HEARTBEAT_INTERVAL;
             node.mark_alive();
             cpu.update();
-            changed(&mut mesh_token).into_iter().for_each(|token| gateway.set_mesh_token(token));
+            gateway.world().into_iter().for_each(|world| site.level.publish(world));
+            if let Some(token) = changed(&mut mesh_token) {
+                browsers.set_mesh_token(&token);
+                gateway.set_mesh_token(token);
+            }
             changed(&mut signing_keys).into_iter().for_each(|keys| gateway.set_signing_keys(&keys));
             changed(&mut oidc_keys).into_iter().for_each(|keys| gateway.set_oidc_keys(keys));
             for (name, socket) in [("kernel_", &clients), ("peer_kernel_", &workers)] {
@@ -145,7 +172,7 @@ pub fn run(args: Args) -> Result<()> {
         }
         let done = Now::real().mono;
         busy.observe((done - now.mono).as_secs_f64());
-        let idle = gateway.next_timeout().saturating_duration_since(done);
+        let idle = gateway.next_timeout().min(browsers.next_timeout()).saturating_duration_since(done);
         if (1..Socket::RECEIVE_LIMIT).contains(&heard) {
             nebula_transport::wait(&[&workers], &waker, idle.min(CLIENT_READ_INTERVAL));
         } else {
@@ -170,20 +197,6 @@ fn check(options: &Options) -> Result<()> {
         ensure!(claim.is_within_limits(), "--forward-claims: {name:?} is not 1 to 64 characters long");
     }
     Ok(())
-}
-
-/// Load balancers that check the port they forward to get 503 from a draining gateway.
-fn serve_health(node: &Node, address: SocketAddr) -> Result<Arc<AtomicBool>> {
-    let _context = node.runtime().enter();
-    let listener = nebula_service::bind_tcp("health checks", address)?;
-    let is_open = Arc::new(AtomicBool::new(false));
-    let answer = async |State(is_open): State<Arc<AtomicBool>>| match is_open.load(Ordering::Relaxed) {
-        true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "not taking players\n"),
-    };
-    let router = Router::new().route("/healthz", get(answer)).with_state(is_open.clone());
-    node.runtime().spawn(axum::serve(listener, router).into_future());
-    Ok(is_open)
 }
 
 /// Signing takes about a millisecond, which the loop cannot spare. The core bounds the jobs that are out.

@@ -3,10 +3,12 @@
 mod backend;
 mod crates;
 mod door;
+mod dungeon;
 mod grenade;
 mod input;
 pub mod movement;
 mod npc;
+mod page;
 mod pawn;
 pub mod prediction;
 mod referee;
@@ -24,6 +26,7 @@ pub use crate::grenade::{Exploded, Grenade};
 pub use crate::input::{FIRE, GRENADE, Helm, Input, JUMP, USE};
 pub use crate::movement::{BODY_HEIGHT, BODY_RADIUS};
 pub use crate::npc::Npc;
+pub use crate::page::PAGE;
 pub use crate::pawn::{Fired, Pawn, RANGE};
 use crate::referee::Referee;
 pub use crate::referee::{Observer, Report};
@@ -83,13 +86,16 @@ pub fn game(rules: &Rules) -> Game {
 pub fn furnish(game: Game, rules: &Rules) -> Game {
     let (npcs, max_players) = (rules.npcs, rules.max_players.unwrap_or(usize::MAX));
     let entity_cost = Duration::from_micros(rules.entity_cost_us.into());
-    let parts = [pawn::register, grenade::register, crates::register, door::register, ship::register];
+    let parts = [pawn::register, grenade::register, crates::register, door::register, ship::register, dungeon::register];
     let game = parts.into_iter().fold(game, |game, register| register(game));
     Referee::new(rules)
         .register(backend::register(game, rules))
         .physics(Vec3::NEG_Y * movement::GRAVITY, Some(0.0))
         .prefab::<Npc>()
-        .on_seed(move |scene, container| (0..npcs).for_each(|_| npc::spawn(scene, container)))
+        .on_seed(move |scene, container| {
+            let is_static = scene.scope().is_empty() && container.chunk.is_none();
+            (0..if is_static { npcs } else { 0 }).for_each(|_| npc::spawn(scene, container));
+        })
         .max_players(max_players)
         // A slow tick turns nobody away, as the arena is also the load for scaling tests.
         .on_arrival(

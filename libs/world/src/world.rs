@@ -154,6 +154,10 @@ impl World {
         self.templates.get(id)
     }
 
+    pub fn templates(&self) -> impl Iterator<Item = (&str, &Arc<World>)> {
+        self.templates.iter().map(|(id, template)| (id.as_str(), template))
+    }
+
     /// Returns the template that a scope's key names.
     pub fn check_scope_key(&self, key: &str) -> Result<&Arc<World>, PlaceError> {
         let (template, _) = key
