@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use nebula::Prefab;
 use nebula_arena::{Input, Npc};
 use nebula_client::wire::glam::Vec3;
-use nebula_client::wire::{ContainerRef, Now, OwnerState, Reader, TICK_PERIOD, TICK_RATE};
+use nebula_client::wire::{ContainerRef, HoldReason, Now, OwnerState, Reader, TICK_PERIOD, TICK_RATE};
 use nebula_client::{Connection, Ending, Event, LinkTrouble, Replica, Stats};
 use nebula_transport::Socket;
 
@@ -149,8 +149,12 @@ impl Bot {
         let view = self.connection.view();
         if self.observer.pawn.is_none() {
             let status = self.connection.join_status();
-            tally.still_waiting =
-                Some(format!("welcomed, but given no pawn (hold reason {})", status.reason.0));
+            tally.still_waiting = Some(match status.reason {
+                HoldReason::SCOPE_INACTIVE => {
+                    "welcomed, but their scope is not active; see `nebula-mesh scope activate`".into()
+                }
+                reason => format!("welcomed, but given no pawn (hold reason {})", reason.0),
+            });
             return;
         }
         // The arena gives a player one pawn.

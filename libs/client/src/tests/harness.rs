@@ -131,6 +131,7 @@ fn note(events: &mut Vec<String>, event: Event) {
         Event::ServerEvent { event, .. } => format!("event {} {}", event.tick, event.index),
         Event::OwnerState(state) => format!("owner state {}", state.tick),
         Event::Far { net_id, state } => format!("far {net_id} {}", state.is_some()),
+        Event::Prepare { row, .. } => format!("prepare {}", row.content().unwrap_or(&row.entry.container_id)),
         _ => return,
     });
 }

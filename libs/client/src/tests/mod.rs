@@ -2,6 +2,7 @@
 
 mod harness;
 mod inputs;
+mod portals;
 mod prediction;
 mod replicas;
 mod session;
