@@ -207,6 +207,87 @@ spec:
                       maxLength: 128
                       nullable: true
                       type: string
+                    portals:
+                      description: Ways into other scopes.
+                      items:
+                        description: >-
+                          A rectangle that leads into another scope. One enters along its own +Z, and
+                          comes back the same way.
+                        properties:
+                          center:
+                            description: The middle of the rectangle, as [x, y, z] in the container's space.
+                            items:
+                              format: double
+                              type: number
+                            maxItems: 3
+                            minItems: 3
+                            type: array
+                          id:
+                            description: Unique among the container's portals.
+                            maxLength: 128
+                            minLength: 1
+                            type: string
+                          observeOnly:
+                            description: It can be seen through, and not crossed.
+                            type: boolean
+                          rotation:
+                            description: Degrees about the container's x, y and z, applied in the order z, x, y.
+                            items:
+                              format: double
+                              type: number
+                            maxItems: 3
+                            minItems: 3
+                            nullable: true
+                            type: array
+                          size:
+                            description: Its width and height.
+                            items:
+                              format: double
+                              type: number
+                            maxItems: 2
+                            minItems: 2
+                            type: array
+                          to:
+                            description: Where it leads.
+                            properties:
+                              center:
+                                description: The middle of the far face, as [x, y, z] in that scope's space.
+                                items:
+                                  format: double
+                                  type: number
+                                maxItems: 3
+                                minItems: 3
+                                type: array
+                              rotation:
+                                description: Degrees about that scope's x, y and z, applied in the order z, x, y.
+                                items:
+                                  format: double
+                                  type: number
+                                maxItems: 3
+                                minItems: 3
+                                nullable: true
+                                type: array
+                              scope:
+                                description: "Everyone goes to this scope: `TEMPLATE/KEY`, or \"\" for the public world."
+                                maxLength: 1024
+                                nullable: true
+                                type: string
+                              template:
+                                description: Each party gets an instance of this template.
+                                maxLength: 128
+                                nullable: true
+                                type: string
+                            required:
+                            - center
+                            type: object
+                        required:
+                        - center
+                        - id
+                        - size
+                        - to
+                        type: object
+                      maxItems: 256
+                      type: array
                     rotation:
                       description: Degrees about the parent's x, y and z, applied in the order z, x, y.
                       items:
@@ -380,41 +461,491 @@ spec:
                   - between
                   type: object
                 type: array
+              landscape:
+                description: Endless ground around the containers.
+                nullable: true
+                properties:
+                  chunkSize:
+                    description: >-
+                      The length of a chunk along x and z. Saved entities belong to chunks, so it
+                      cannot be changed later.
+                    format: double
+                    type: number
+                  content:
+                    description: Names what the game must load before it runs a chunk.
+                    maxLength: 1024
+                    nullable: true
+                    type: string
+                  height:
+                    description: The height of a chunk, half of it above 0. The default is 8,192.
+                    format: double
+                    nullable: true
+                    type: number
+                  retireAfterSeconds:
+                    description: >-
+                      A chunk that no player has been near for this long is saved and retired. The
+                      default is 30, and 0 is never.
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                required:
+                - chunkSize
+                type: object
               scopeTemplates:
                 description: Layouts for instanced places, such as dungeons.
                 items:
-                  description: The layout of an instanced place.
+                  description: >-
+                    The layout of an isolated world, such as a dungeon or a match. Its instances
+                    are named `ID/KEY`.
                   properties:
-                    id:
-                      description: Unique among the templates.
-                      maxLength: 128
-                      minLength: 1
-                      type: string
-                    parts:
-                      description: The containers of each instance.
+                    geometry:
+                      description: Walls and floors, in the instance's space.
                       items:
-                        description: One container of an instance.
+                        description: "A solid that never moves: a box if it has `size`, a sphere if it has `radius`, and a capsule along Y if it also has `height`."
                         properties:
                           center:
-                            description: The middle of the box, as [x, y, z].
+                            description: Its middle, as [x, y, z].
                             items:
                               format: double
                               type: number
                             maxItems: 3
                             minItems: 3
                             type: array
-                          id:
-                            description: Unique in the template.
-                            maxLength: 128
-                            minLength: 1
-                            type: string
-                          size:
-                            description: The full length of the box along x, y and z.
+                          height:
+                            description: The length of a capsule from end to end.
+                            format: double
+                            nullable: true
+                            type: number
+                          radius:
+                            description: The radius of a sphere or a capsule.
+                            format: double
+                            nullable: true
+                            type: number
+                          rotation:
+                            description: Degrees about x, y and z, applied in the order z, x, y.
                             items:
                               format: double
                               type: number
                             maxItems: 3
                             minItems: 3
+                            nullable: true
+                            type: array
+                          size:
+                            description: The full length of a box along its own x, y and z.
+                            items:
+                              format: double
+                              type: number
+                            maxItems: 3
+                            minItems: 3
+                            nullable: true
+                            type: array
+                        required:
+                        - center
+                        type: object
+                      type: array
+                    id:
+                      description: Unique among the templates, with no `/`.
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                    joints:
+                      description: Constraints between placed entities.
+                      items:
+                        description: A physical constraint between two placed entities. One worker simulates both.
+                        properties:
+                          between:
+                            description: The names of the entities. They must start in the same container.
+                            items:
+                              type: string
+                            maxItems: 2
+                            minItems: 2
+                            type: array
+                        required:
+                        - between
+                        type: object
+                      type: array
+                    landscape:
+                      description: Endless ground around the parts.
+                      nullable: true
+                      properties:
+                        chunkSize:
+                          description: >-
+                            The length of a chunk along x and z. Saved entities belong to chunks, so it
+                            cannot be changed later.
+                          format: double
+                          type: number
+                        content:
+                          description: Names what the game must load before it runs a chunk.
+                          maxLength: 1024
+                          nullable: true
+                          type: string
+                        height:
+                          description: The height of a chunk, half of it above 0. The default is 8,192.
+                          format: double
+                          nullable: true
+                          type: number
+                        retireAfterSeconds:
+                          description: >-
+                            A chunk that no player has been near for this long is saved and retired. The
+                            default is 30, and 0 is never.
+                          format: int32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                      required:
+                      - chunkSize
+                      type: object
+                    parts:
+                      description: The containers of each instance.
+                      items:
+                        description: A box of space that one worker at a time simulates.
+                        properties:
+                          center:
+                            description: >-
+                              The middle of the box, as [x, y, z] in the parent's space, whose origin is the
+                              parent's own centre.
+                            items:
+                              format: double
+                              type: number
+                            maxItems: 3
+                            minItems: 3
+                            type: array
+                          content:
+                            description: >-
+                              Names what the game must load before it runs the container, such as a scene or
+                              a file.
+                            maxLength: 1024
+                            nullable: true
+                            type: string
+                          entities:
+                            description: The entities that the level puts here.
+                            items:
+                              description: >-
+                                An entity that is part of the level, such as a door. It exists once, whichever
+                                worker has it.
+                              properties:
+                                name:
+                                  description: Unique in the world. Game code and joints refer to it.
+                                  maxLength: 128
+                                  minLength: 1
+                                  type: string
+                                position:
+                                  description: Where it starts, as [x, y, z] in the container's space.
+                                  items:
+                                    format: double
+                                    type: number
+                                  maxItems: 3
+                                  minItems: 3
+                                  type: array
+                                prefab:
+                                  description: The name of one of the game's prefabs.
+                                  maxLength: 128
+                                  minLength: 1
+                                  type: string
+                                properties:
+                                  additionalProperties:
+                                    type: string
+                                  description: Text for the game to read when it places the entity.
+                                  type: object
+                                rotation:
+                                  description: Degrees about the container's x, y and z, applied in the order z, x, y.
+                                  items:
+                                    format: double
+                                    type: number
+                                  maxItems: 3
+                                  minItems: 3
+                                  nullable: true
+                                  type: array
+                                sceneId:
+                                  description: Unique in the world, and not 0. Clients and saved state know the entity by it.
+                                  format: int64
+                                  maximum: 4294967295.0
+                                  minimum: 1.0
+                                  type: integer
+                              required:
+                              - name
+                              - position
+                              - prefab
+                              - sceneId
+                              type: object
+                            type: array
+                          geometry:
+                            description: Walls and floors, in this container's space. They may reach beyond it.
+                            items:
+                              description: "A solid that never moves: a box if it has `size`, a sphere if it has `radius`, and a capsule along Y if it also has `height`."
+                              properties:
+                                center:
+                                  description: Its middle, as [x, y, z].
+                                  items:
+                                    format: double
+                                    type: number
+                                  maxItems: 3
+                                  minItems: 3
+                                  type: array
+                                height:
+                                  description: The length of a capsule from end to end.
+                                  format: double
+                                  nullable: true
+                                  type: number
+                                radius:
+                                  description: The radius of a sphere or a capsule.
+                                  format: double
+                                  nullable: true
+                                  type: number
+                                rotation:
+                                  description: Degrees about x, y and z, applied in the order z, x, y.
+                                  items:
+                                    format: double
+                                    type: number
+                                  maxItems: 3
+                                  minItems: 3
+                                  nullable: true
+                                  type: array
+                                size:
+                                  description: The full length of a box along its own x, y and z.
+                                  items:
+                                    format: double
+                                    type: number
+                                  maxItems: 3
+                                  minItems: 3
+                                  nullable: true
+                                  type: array
+                              required:
+                              - center
+                              type: object
+                            type: array
+                          id:
+                            description: Unique in the world. Leases and saved entities refer to it.
+                            maxLength: 128
+                            minLength: 1
+                            type: string
+                          links:
+                            description: Navigation links that start here.
+                            items:
+                              description: "A navigation link: a jump, a ladder or a lift that agents take in a straight line."
+                              properties:
+                                crosses:
+                                  description: The other containers that it is meant to pass through or end in.
+                                  items:
+                                    type: string
+                                  type: array
+                                from:
+                                  description: Where it starts, as [x, y, z] in the container's space.
+                                  items:
+                                    format: double
+                                    type: number
+                                  maxItems: 3
+                                  minItems: 3
+                                  type: array
+                                name:
+                                  description: Unique among the container's links.
+                                  maxLength: 128
+                                  minLength: 1
+                                  type: string
+                                to:
+                                  description: Where it ends, as [x, y, z] in the container's space.
+                                  items:
+                                    format: double
+                                    type: number
+                                  maxItems: 3
+                                  minItems: 3
+                                  type: array
+                              required:
+                              - from
+                              - name
+                              - to
+                              type: object
+                            type: array
+                          parent:
+                            description: The id of the container that this one is nested in.
+                            maxLength: 128
+                            nullable: true
+                            type: string
+                          portals:
+                            description: Ways into other scopes.
+                            items:
+                              description: >-
+                                A rectangle that leads into another scope. One enters along its own +Z, and
+                                comes back the same way.
+                              properties:
+                                center:
+                                  description: The middle of the rectangle, as [x, y, z] in the container's space.
+                                  items:
+                                    format: double
+                                    type: number
+                                  maxItems: 3
+                                  minItems: 3
+                                  type: array
+                                id:
+                                  description: Unique among the container's portals.
+                                  maxLength: 128
+                                  minLength: 1
+                                  type: string
+                                observeOnly:
+                                  description: It can be seen through, and not crossed.
+                                  type: boolean
+                                rotation:
+                                  description: Degrees about the container's x, y and z, applied in the order z, x, y.
+                                  items:
+                                    format: double
+                                    type: number
+                                  maxItems: 3
+                                  minItems: 3
+                                  nullable: true
+                                  type: array
+                                size:
+                                  description: Its width and height.
+                                  items:
+                                    format: double
+                                    type: number
+                                  maxItems: 2
+                                  minItems: 2
+                                  type: array
+                                to:
+                                  description: Where it leads.
+                                  properties:
+                                    center:
+                                      description: The middle of the far face, as [x, y, z] in that scope's space.
+                                      items:
+                                        format: double
+                                        type: number
+                                      maxItems: 3
+                                      minItems: 3
+                                      type: array
+                                    rotation:
+                                      description: Degrees about that scope's x, y and z, applied in the order z, x, y.
+                                      items:
+                                        format: double
+                                        type: number
+                                      maxItems: 3
+                                      minItems: 3
+                                      nullable: true
+                                      type: array
+                                    scope:
+                                      description: "Everyone goes to this scope: `TEMPLATE/KEY`, or \"\" for the public world."
+                                      maxLength: 1024
+                                      nullable: true
+                                      type: string
+                                    template:
+                                      description: Each party gets an instance of this template.
+                                      maxLength: 128
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - center
+                                  type: object
+                              required:
+                              - center
+                              - id
+                              - size
+                              - to
+                              type: object
+                            maxItems: 256
+                            type: array
+                          rotation:
+                            description: Degrees about the parent's x, y and z, applied in the order z, x, y.
+                            items:
+                              format: double
+                              type: number
+                            maxItems: 3
+                            minItems: 3
+                            nullable: true
+                            type: array
+                          seam:
+                            description: >-
+                              Marks a passage between two containers, where the planner prefers to divide
+                              workers.
+                            nullable: true
+                            properties:
+                              approachMs:
+                                default: 500
+                                description: How long before a crossing the far side starts to prepare, in milliseconds.
+                                format: int32
+                                minimum: 0.0
+                                type: integer
+                              between:
+                                description: The ids of the two containers that it joins.
+                                items:
+                                  type: string
+                                maxItems: 2
+                                minItems: 2
+                                type: array
+                              closable:
+                                description: A door or a lift can shut the passage, so it need not block the line of sight.
+                                type: boolean
+                              crossingsPerSecond:
+                                description: How many entities cross in the busiest second. Only the validator reads it.
+                                format: int32
+                                minimum: 0.0
+                                nullable: true
+                                type: integer
+                              maxSpeed:
+                                description: >-
+                                  The speed of the fastest thing that crosses, in metres a second. Only the
+                                  validator reads it.
+                                format: double
+                                nullable: true
+                                type: number
+                            required:
+                            - between
+                            type: object
+                          size:
+                            description: The full length of the box along its own x, y and z.
+                            items:
+                              format: double
+                              type: number
+                            maxItems: 3
+                            minItems: 3
+                            type: array
+                          spawn:
+                            description: New players may start here.
+                            type: boolean
+                          triggers:
+                            description: Boxes in which the game reacts to entities.
+                            items:
+                              description: A box in which the game reacts to entities.
+                              properties:
+                                center:
+                                  description: The middle of the box, as [x, y, z] in the container's space.
+                                  items:
+                                    format: double
+                                    type: number
+                                  maxItems: 3
+                                  minItems: 3
+                                  type: array
+                                crosses:
+                                  description: The other containers that it is meant to reach into.
+                                  items:
+                                    type: string
+                                  type: array
+                                name:
+                                  description: Unique among the container's triggers.
+                                  maxLength: 128
+                                  minLength: 1
+                                  type: string
+                                rotation:
+                                  description: Degrees about the container's x, y and z, applied in the order z, x, y.
+                                  items:
+                                    format: double
+                                    type: number
+                                  maxItems: 3
+                                  minItems: 3
+                                  nullable: true
+                                  type: array
+                                size:
+                                  description: The full length of the box along its own x, y and z.
+                                  items:
+                                    format: double
+                                    type: number
+                                  maxItems: 3
+                                  minItems: 3
+                                  type: array
+                              required:
+                              - center
+                              - name
+                              - size
+                              type: object
                             type: array
                         required:
                         - center
@@ -424,6 +955,14 @@ spec:
                       maxItems: 256
                       minItems: 1
                       type: array
+                    retireAfterSeconds:
+                      description: >-
+                        An instance that has had no player for this long is saved and retired. The
+                        default is 300, and 0 is never.
+                      format: int32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                   required:
                   - id
                   - parts

@@ -81,11 +81,17 @@ pub enum Problem {
     #[error("the scope template {0:?} has more than {MAX_PARTS} parts")]
     TooManyParts(String),
     #[error(
+        "the part {0:?} is rotated, which clients cannot be told of a runtime container; rotate its geometry instead"
+    )]
+    RotatedPart(String),
+    #[error(
         "the scope template {0:?} has a `/` in its id, which divides it from an instance's key; rename it"
     )]
     SlashInTemplate(String),
     #[error("`chunkSize` must be from {} to {} metres", CHUNK_SIZES.start(), CHUNK_SIZES.end())]
     ChunkSize,
+    #[error("`chunkSize` must stay {0}, because saved entities belong to chunks; put it back")]
+    ChangedChunkSize(f64),
     #[error("`to` of the portal {0:?} must have either `template` or `scope`")]
     Aimless(String),
     #[error("the portal {0:?} leads nowhere: {1}")]

@@ -1,6 +1,7 @@
 //! What is doubtful about a world that is valid: the seam contract, and how its boxes fit together.
 
 mod boxes;
+mod growth;
 mod layout;
 mod reach;
 mod seams;
@@ -65,22 +66,50 @@ impl WorldSpec {
                 }];
             }
         };
-        let mut review = Review { spec: self, world: &world, findings: Vec::new() };
-        review.check_layout();
-        review.check_reach();
-        review.check_seams();
-        review.findings.sort_by_key(|finding| finding.severity);
-        review.findings
+        let mut findings = Review::run(self, &world, &world, "spec".into(), Vec::new());
+        for (index, template) in self.scope_templates.iter().enumerate() {
+            let level = world.template(&template.id).expect("the world is valid");
+            findings = Review::run(
+                &template.as_world(),
+                level,
+                &world,
+                format!("spec.scopeTemplates.{index}"),
+                findings,
+            );
+        }
+        findings.truncate(MAX_FINDINGS);
+        findings.sort_by_key(|finding| finding.severity);
+        findings
     }
 }
 
+/// Of the public world, or of one template.
 struct Review<'a> {
     spec: &'a WorldSpec,
     world: &'a World,
+    public: &'a World,
+    path: String,
     findings: Vec<Finding>,
 }
 
 impl Review<'_> {
+    /// Adds to `findings`.
+    fn run(
+        spec: &WorldSpec,
+        world: &World,
+        public: &World,
+        path: String,
+        findings: Vec<Finding>,
+    ) -> Vec<Finding> {
+        let mut review = Review { spec, world, public, path, findings };
+        review.check_layout();
+        review.check_reach();
+        review.check_seams();
+        review.check_portals();
+        review.check_landscape();
+        review.findings
+    }
+
     fn is_full(&self) -> bool {
         self.findings.len() >= MAX_FINDINGS
     }
@@ -90,12 +119,14 @@ impl Review<'_> {
     }
 
     fn add(&mut self, severity: Severity, reason: &str, container: usize, field: &str, message: String) {
+        let is_public = std::ptr::eq(self.world, self.public);
+        let list = if is_public { "containers" } else { "parts" };
         if !self.is_full() {
             self.findings.push(Finding {
                 severity,
                 reason: reason.into(),
-                field: format!("spec.containers.{container}.{field}"),
-                container: Some(self.spec.containers[container].id.clone()),
+                field: format!("{}.{list}.{container}.{field}", self.path),
+                container: is_public.then(|| self.spec.containers[container].id.clone()),
                 message,
             });
         }

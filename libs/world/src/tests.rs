@@ -1,5 +1,6 @@
 mod files;
 mod geometry;
+mod growth;
 mod level;
 mod review;
 mod unity;

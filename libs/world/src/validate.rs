@@ -19,13 +19,32 @@ pub(crate) type Ids = BTreeMap<String, ContainerIndex>;
 
 impl WorldSpec {
     /// Checks that this spec can replace `live` during play: every container keeps its wire index, and
-    /// every placed entity that stays keeps its prefab.
+    /// every placed entity that stays keeps its prefab, and every landscape the size of its chunks.
     pub fn check_follows(&self, live: &WorldSpec) -> Result<(), WorldError> {
         let kept = |index: usize, id: &str| self.containers.get(index).is_some_and(|new| new.id == id);
         if let Some((index, old)) =
             live.containers.iter().enumerate().find(|(index, old)| !kept(*index, &old.id))
         {
             return Err(Problem::ShiftedIndex { id: old.id.clone(), index }.at(format!("containers.{index}")));
+        }
+        self.check_keeps_saves(live)?;
+        let live_templates: BTreeMap<_, _> = live.scope_templates.iter().map(|it| (&it.id, it)).collect();
+        for (index, template) in self.scope_templates.iter().enumerate() {
+            let Some(old) = live_templates.get(&template.id) else { continue };
+            template.as_world().check_keeps_saves(&old.as_world()).map_err(|error| {
+                error
+                    .problem
+                    .at(format!("scopeTemplates.{index}.{}", error.path.replacen("containers", "parts", 1)))
+            })?;
+        }
+        Ok(())
+    }
+
+    fn check_keeps_saves(&self, live: &WorldSpec) -> Result<(), WorldError> {
+        if let Some((new, old)) = self.landscape.as_ref().zip(live.landscape.as_ref())
+            && new.chunk_size != old.chunk_size
+        {
+            return Err(Problem::ChangedChunkSize(old.chunk_size).at("landscape.chunkSize"));
         }
         let entities = live.containers.iter().flat_map(|container| &container.entities);
         let prefabs: BTreeMap<u32, &String> =

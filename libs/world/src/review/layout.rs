@@ -14,16 +14,21 @@ const PRECISE_WITHIN: f64 = 16_384.0;
 
 impl Review<'_> {
     pub(super) fn check_layout(&mut self) {
-        let mut slits = BTreeSet::new();
+        // A landscape fills whatever the containers leave.
+        let (has_gaps, mut slits) = (self.world.landscape().is_none(), BTreeSet::new());
         for (index, container) in self.world.containers().iter().enumerate() {
             if self.is_full() {
                 return;
             }
             self.check_size(index, container);
             self.check_overlaps(index, container);
-            self.check_slits(index, container, &mut slits);
+            if has_gaps {
+                self.check_slits(index, container, &mut slits);
+            }
         }
-        self.check_islands(&slits);
+        if has_gaps {
+            self.check_islands(&slits);
+        }
     }
 
     fn check_size(&mut self, index: usize, container: &Container) {

@@ -29,6 +29,12 @@ pub(crate) fn compile_templates(spec: &WorldSpec) -> Result<BTreeMap<String, Arc
                 _ => Err(("parts", Problem::TooManyParts(id.clone()))),
             })
             .map_err(|(field, problem)| problem.at(format!("{path}.{field}")))?;
+        if let Some(part) =
+            template.parts.iter().position(|part| part.rotation.is_some_and(|it| it != [0.0; 3]))
+        {
+            return Err(Problem::RotatedPart(template.parts[part].id.clone())
+                .at(format!("{path}.parts.{part}.rotation")));
+        }
         let retire_after = template.retire_after_seconds.unwrap_or(RETIRE_AFTER_SECONDS);
         let level = World::level(&template.as_world(), retire_after).map_err(|error| {
             error.problem.at(format!("{path}.{}", error.path.replacen("containers", "parts", 1)))
