@@ -47,6 +47,32 @@ spec:
         - {center: [19.75, -3, 0], size: [0.5, 4, 40]}
       entities:
         - {sceneId: 7, name: freighter, prefab: Ship, position: [5, -3, 13.5], rotation: [0, 90, 0], properties: {cargo: "3"}}
+      portals:
+        - id: dungeon-gate
+          center: [18, -3, -10]
+          rotation: [0, 90, 0]
+          size: [4, 4]
+          to: {template: dungeon, center: [-13, 2, 0], rotation: [0, 90, 0]}
+  scopeTemplates:
+    - id: dungeon
+      retireAfterSeconds: 60
+      parts:
+        - id: interior
+          center: [0, 5, 0]
+          size: [30, 10, 30]
+          spawn: true
+          geometry:
+            - {center: [0, -3, -14.75], size: [30, 4, 0.5]}
+            - {center: [0, -3, 14.75], size: [30, 4, 0.5]}
+            - {center: [-14.75, -3, 0], size: [0.5, 4, 30]}
+            - {center: [14.75, -3, 0], size: [0.5, 4, 30]}
+            - {center: [-6, -3, -7], size: [2, 4, 2]}
+            - {center: [-6, -3, 7], size: [2, 4, 2]}
+            - {center: [7, -3, -7], size: [2, 4, 2]}
+            - {center: [7, -3, 7], size: [2, 4, 2]}
+          entities:
+            - {sceneId: 101, name: chest-1, prefab: Crate, position: [12, -4.6, -1.5]}
+            - {sceneId: 102, name: chest-2, prefab: Crate, position: [12, -4.6, 1.5]}
 ---
 apiVersion: nebula.mesh/v1alpha1
 kind: WorkerPool

@@ -7,8 +7,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use nebula::{EntityId, Game};
+use nebula_api::ScopeState;
 use nebula_wire::TICK_RATE;
-use nebula_world::{WorldSpec, parse_world};
+use nebula_world::{RuntimeSpec, WorldSpec, parse_world};
 
 pub use self::player::Tester;
 use crate::{Conditions, Setup, Sim};
@@ -127,10 +128,30 @@ impl Harness {
         self.until("the entity's container to be still", |game| {
             game.sim.is_settled() && game.sim.worker_of(entity).is_some()
         });
-        let (container, from) = (self.entity(entity).container().id.clone(), self.sim.worker_of(entity));
+        let (container, from) = (self.lease_around(entity), self.sim.worker_of(entity));
         let from = from.expect("it has just been seen").to_owned();
         self.move_away(&container);
         self.until("the handover", |game| game.sim.worker_of(entity).is_some_and(|now| now != from));
+    }
+
+    /// Activates the scope `TEMPLATE/KEY`, as a matchmaker would, and lets time pass until it can be joined.
+    #[track_caller]
+    pub fn activate(&mut self, scope: &str) {
+        let now = self.sim.now.mono;
+        self.sim.ledger().activate_scope(now, scope).unwrap_or_else(|refusal| panic!("{refusal}"));
+        self.until("the scope", |game| {
+            game.sim.rows().scopes.get(scope).is_some_and(|row| row.state == ScopeState::Active)
+        });
+    }
+
+    /// The id of the lease of the container that an entity is in.
+    #[track_caller]
+    pub fn lease_around(&self, entity: impl Into<EntityId>) -> String {
+        let entity = self.entity(entity);
+        let is_its =
+            |spec: &RuntimeSpec| spec.scope == entity.scope() && spec.name() == entity.container().id;
+        let runtime = self.sim.rows().leases.values().find(|row| row.runtime.as_deref().is_some_and(is_its));
+        runtime.map_or(&entity.container().id, |row| &row.container).clone()
     }
 
     /// Kills every worker and the control plane, and lets time pass until the world is back from the store.

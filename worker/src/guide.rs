@@ -17,3 +17,5 @@ pub mod levels {}
 pub mod physics {}
 #[doc = include_str!("../guide/saving.md")]
 pub mod saving {}
+#[doc = include_str!("../guide/scopes.md")]
+pub mod scopes {}

@@ -16,7 +16,7 @@ pub use nebula_physics::Material;
 pub use nebula_wire::glam;
 pub use nebula_wire::mesh::{FocusMode, View};
 pub use nebula_wire::{DecodeError, Priority, Reader, TICK_SECONDS, Tick, Transform, Wire, Writer};
-pub use nebula_world::{Container, Form, Frame, Placed, Shape, Solid, World};
+pub use nebula_world::{Container, Form, Frame, PlaceError, Placed, Shape, Solid, World};
 pub use prometheus;
 pub use runtime::{Config, Done, Job, PipeId, PipeOrder, Safeguards, Task, Worker};
 pub use sdk::*;

@@ -86,7 +86,14 @@ pub fn game(rules: &Rules) -> Game {
 pub fn furnish(game: Game, rules: &Rules) -> Game {
     let (npcs, max_players) = (rules.npcs, rules.max_players.unwrap_or(usize::MAX));
     let entity_cost = Duration::from_micros(rules.entity_cost_us.into());
-    let parts = [pawn::register, grenade::register, crates::register, door::register, ship::register, dungeon::register];
+    let parts = [
+        pawn::register,
+        grenade::register,
+        crates::register,
+        door::register,
+        ship::register,
+        dungeon::register,
+    ];
     let game = parts.into_iter().fold(game, |game, register| register(game));
     Referee::new(rules)
         .register(backend::register(game, rules))

@@ -4,7 +4,7 @@ mod contact;
 mod flying;
 mod walking;
 
-pub use flying::{Flyer, TURN_RATE, fly};
+pub use flying::{Flyer, TURN_RATE, fly, turned_heading};
 pub use walking::{Knock, Momentum, Obstacles, Walker, walk};
 
 /// Bodies are capsules, placed by their centre.

@@ -1,6 +1,6 @@
 //! A player's body.
 
-use nebula::glam::Vec3;
+use nebula::glam::{Quat, Vec3};
 use nebula::{Call, Context, EntityId, Game, Hit, Prefab, Shape, State, Tick, Timer, Value, Writer};
 
 use crate::backend::Settings;
@@ -108,6 +108,10 @@ impl Prefab for Pawn {
             position: me.world_position(),
             is_alive,
         });
+    }
+
+    fn turned(&mut self, by: Quat) {
+        self.momentum.drift = by * self.momentum.drift;
     }
 
     fn write_owner_state(&self, out: &mut Writer<'_>) {

@@ -8,7 +8,7 @@ use nebula_client::wire::{DecodeError, Reader};
 use nebula_client::{Movement, Pose, Replica, Step};
 use smallvec::SmallVec;
 
-use crate::movement::{Flyer, Knock, Momentum, Obstacles, Walker, fly, walk};
+use crate::movement::{Flyer, Knock, Momentum, Obstacles, Walker, fly, turned_heading, walk};
 use crate::{BODY_HEIGHT, Crate, Door, Helm, Input, Pawn, Ship};
 
 /// Predicts a pawn.
@@ -44,7 +44,7 @@ impl Movement for Walking {
         let mut obstacles = Obstacles::default();
         match ship {
             Some(_) => obstacles.solids.extend(placed(Ship::SHAPE, Frame::IDENTITY)),
-            None => level(&self.world, position, walker.reach(), &mut obstacles.solids),
+            None => level(&self.world, step, position, walker.reach(), &mut obstacles.solids),
         }
         for (other, at) in step.near().filter(|(other, _)| shares_space(step, other, ship)) {
             let frame = Frame { origin: at.position, rotation: at.rotation.as_dquat() };
@@ -58,6 +58,10 @@ impl Movement for Walking {
         if stance.is_alive {
             pose.rotation = input.facing();
         }
+    }
+
+    fn cross(&self, stance: &mut Stance, mapping: &Frame) {
+        stance.momentum.drift = mapping.rotation.as_quat() * stance.momentum.drift;
     }
 
     fn reach(&self, other: &Replica) -> Option<f32> {
@@ -91,13 +95,17 @@ impl Movement for Flying {
         Ok(flyer.heading)
     }
 
-    fn step(&self, pose: &mut Pose, heading: &mut f32, helm: &Helm, _: &Step<'_>) {
+    fn step(&self, pose: &mut Pose, heading: &mut f32, helm: &Helm, step: &Step<'_>) {
         let mut flyer = Flyer { position: pose.position, velocity: pose.velocity, heading: *heading };
         let mut solids = SmallVec::<[Solid; 8]>::new();
-        level(&self.world, flyer.position, flyer.reach(), &mut solids);
+        level(&self.world, step, flyer.position, flyer.reach(), &mut solids);
         fly(&mut flyer, helm, &solids);
         (pose.position, pose.velocity, pose.rotation) = (flyer.position, flyer.velocity, flyer.rotation());
         *heading = flyer.heading;
+    }
+
+    fn cross(&self, heading: &mut f32, mapping: &Frame) {
+        *heading = turned_heading(*heading, mapping.rotation.as_quat());
     }
 }
 
@@ -120,6 +128,9 @@ fn placed(shapes: &[Shape], frame: Frame) -> impl Iterator<Item = Solid> {
     shapes.iter().map(move |shape| shape.placed(&frame))
 }
 
-fn level(world: &World, center: DVec3, reach: f64, solids: &mut impl Extend<Solid>) {
-    world.solids(center - reach, center + reach, |_, solid| solids.extend([*solid]));
+fn level(world: &World, step: &Step<'_>, center: DVec3, reach: f64, solids: &mut impl Extend<Solid>) {
+    let level = step.scope_key().split_once('/').and_then(|(template, _)| world.template(template));
+    level
+        .map_or(world, |level| level)
+        .solids(center - reach, center + reach, |_, solid| solids.extend([*solid]));
 }

@@ -1,12 +1,12 @@
 //! A freighter with an open stern. Anyone aboard can take its helm.
 
-use nebula::glam::{EulerRot, Vec3};
+use nebula::glam::{EulerRot, Quat, Vec3};
 use nebula::{
     Call, Context, EntityRef, Game, Hold, Placed, PlayerId, Prefab, Shape, Solid, Spawn, State, Value, Writer,
 };
 use smallvec::SmallVec;
 
-use crate::movement::{Flyer, TURN_RATE, fly};
+use crate::movement::{Flyer, TURN_RATE, fly, turned_heading};
 use crate::{Crate, Helm, Npc};
 
 const SIZE: Vec3 = Ship::HOLD_SIZE;
@@ -121,6 +121,10 @@ impl Prefab for Ship {
 
     fn admits(&self, rider: EntityRef<'_>) -> bool {
         !(rider.is::<Npc>() || rider.is::<Ship>() || rider.is::<crate::Door>())
+    }
+
+    fn turned(&mut self, by: Quat) {
+        (self.heading, self.velocity) = (turned_heading(self.heading, by), by * self.velocity);
     }
 
     fn write_owner_state(&self, out: &mut Writer<'_>) {

@@ -12,7 +12,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 use glam::{DVec3, Quat, Vec3};
-use nebula_world::{Shape, World};
+use nebula_world::{Atlas, Shape};
 
 use crate::space::Space;
 
@@ -35,6 +35,8 @@ pub struct Material {
 pub struct Body {
     /// A hold's own walls have the id of their space, and an identity pose.
     pub id: u64,
+    /// Each scope has a world space of its own. It is 0 for the public world, and aboard a carrier.
+    pub scope: u64,
     /// [`WORLD_SPACE`], or the id of the carrier. Spaces never touch each other.
     pub space: u64,
     pub shape: &'static [Shape],
@@ -50,7 +52,7 @@ pub struct Body {
 pub struct Simulation {
     gravity: DVec3,
     floor: Option<f64>,
-    spaces: BTreeMap<u64, Space>,
+    spaces: BTreeMap<(u64, u64), Space>,
 }
 
 impl Simulation {
@@ -61,19 +63,22 @@ impl Simulation {
 
     /// Advances the dynamic bodies by one tick, and forgets any body that is not listed. A body at rest is left
     /// exactly as it came, with no velocity. The same calls give the same results.
-    pub fn step(&mut self, world: &World, bodies: &mut [Body]) {
+    pub fn step(&mut self, atlas: &Atlas, bodies: &mut [Body]) {
         for body in bodies.iter().filter(|body| body.dynamic.is_some()) {
             let floor = self.floor.filter(|_| body.space == WORLD_SPACE);
-            self.spaces.entry(body.space).or_insert_with(|| Space::new(self.gravity, floor));
+            self.spaces.entry((body.scope, body.space)).or_insert_with(|| Space::new(self.gravity, floor));
         }
         for body in bodies.iter() {
-            if let Some(space) = self.spaces.get_mut(&body.space) {
-                space.put(body, world);
+            if let Some(space) = self.spaces.get_mut(&(body.scope, body.space)) {
+                space.put(body, atlas.level(body.scope));
             }
         }
         self.spaces.retain(|_, space| space.step());
         for body in bodies.iter_mut().filter(|body| body.dynamic.is_some()) {
-            self.spaces.get_mut(&body.space).expect("a space with a dynamic body is kept").take(body);
+            self.spaces
+                .get_mut(&(body.scope, body.space))
+                .expect("a space with a dynamic body is kept")
+                .take(body);
         }
     }
 }

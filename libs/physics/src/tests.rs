@@ -1,4 +1,4 @@
-use nebula_world::parse_world;
+use nebula_world::{World, parse_world};
 
 use super::*;
 
@@ -11,7 +11,7 @@ const RUBBER: Material = Material { mass: 0.4, restitution: 0.6, friction: 0.6 }
 
 struct Bench {
     simulation: Simulation,
-    world: World,
+    world: Atlas,
     bodies: Vec<Body>,
 }
 
@@ -43,18 +43,19 @@ impl Bench {
     }
 }
 
-fn world(geometry: &str) -> World {
+fn world(geometry: &str) -> Atlas {
     let file = format!(
         "apiVersion: nebula.mesh/v1alpha1\nkind: World\n\
          spec: {{containers: [{{id: a, center: [0, 5, 0], size: [99, 10, 99]}}], geometry: [{geometry}]}}"
     );
-    World::new(&parse_world(&file).unwrap()).unwrap()
+    Atlas::new(World::new(&parse_world(&file).unwrap()).unwrap().into())
 }
 
 fn body(id: u64, shape: &'static [Shape], dynamic: Option<Material>, position: [f64; 3]) -> Body {
     let (position, rotation) = (position.into(), Quat::IDENTITY);
     Body {
         id,
+        scope: 0,
         space: WORLD_SPACE,
         shape,
         dynamic,

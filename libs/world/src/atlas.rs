@@ -14,6 +14,7 @@ use nebula_wire::ContainerRef;
 pub use self::portals::Portal;
 use self::scope::{Scope, View};
 use crate::locate::Layout;
+use crate::world::TOUCH_SLACK;
 use crate::{
     Container, ContainerIndex, Frame, MAX_CHUNK, MAX_DEPTH, PlaceError, RuntimeKind, RuntimeSpec, World,
     runtime_id_of, runtime_lease, scope_id, validate,
@@ -209,6 +210,19 @@ impl Atlas {
         if let Some(view) = self.view(scope) {
             view.overlapping(min, max, visit);
         }
+    }
+
+    /// Visits a container, and the live ones that touch it, hold it or lie in it.
+    pub fn neighbours(&self, container: ContainerRef, visit: impl FnMut(ContainerRef)) {
+        if let Some((min, max)) = self.get(container).map(Container::bounds) {
+            self.overlapping(self.scope_of(container), min - TOUCH_SLACK, max + TOUCH_SLACK, visit);
+        }
+    }
+
+    /// Whether play has added nothing, and has no landscape to add.
+    #[inline]
+    pub fn is_as_authored(&self) -> bool {
+        self.runtime.is_empty() && self.world().landscape().is_none()
     }
 
     /// How far `point` can move and be sure to still belong to `current`, while the scope's revision holds. It may be

@@ -64,22 +64,39 @@ impl Harness {
     /// Lets time pass until a new player has its pawn, and its inputs arrive in time.
     #[track_caller]
     pub fn join<P: Prefab>(&mut self, name: &str) -> Tester<P> {
-        self.log_in(name, String::new())
+        self.log_in(name, String::new(), "")
+    }
+
+    /// As [`Harness::join`], for a player whom a matchmaker sends to the scope `TEMPLATE/KEY`.
+    #[track_caller]
+    pub fn join_in<P: Prefab>(&mut self, scope: &str, name: &str) -> Tester<P> {
+        self.activate(scope);
+        self.log_in(name, String::new(), scope)
+    }
+
+    /// As [`Harness::come_back`], to the scope `TEMPLATE/KEY`.
+    #[track_caller]
+    pub fn come_back_in<P: Prefab>(&mut self, scope: &str, player: Tester<P>) -> Tester<P> {
+        self.activate(scope);
+        let token = self.sim.client(player.seat).token().to_owned();
+        self.log_in("a returning player", token, scope)
     }
 
     /// Lets time pass until a player who has left is back, in a new session.
     #[track_caller]
     pub fn come_back<P: Prefab>(&mut self, player: Tester<P>) -> Tester<P> {
         let token = self.sim.client(player.seat).token().to_owned();
-        self.log_in("a returning player", token)
+        self.log_in("a returning player", token, "")
     }
 
     #[track_caller]
-    fn log_in<P: Prefab>(&mut self, name: &str, token: String) -> Tester<P> {
+    fn log_in<P: Prefab>(&mut self, name: &str, token: String, scope: &str) -> Tester<P> {
         /// For the client to measure its round trip, and lead by it.
         const SETTLING_SECONDS: f32 = 0.5;
         let hands = Hands { held: encode(&P::Input::default()), ..Hands::default() };
-        let seat = self.sim.seat(hands, |config| (config.name, config.token) = (name.into(), token));
+        let seat = self.sim.seat(hands, |config| {
+            (config.name, config.token, config.scope_key) = (name.into(), token, scope.into())
+        });
         self.until(&format!("{name} to join"), |game| {
             if let Some(ending) = game.sim.client(seat).ending() {
                 panic!("{name} could not join: {ending}");

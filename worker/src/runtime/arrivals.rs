@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use nebula_peers::Peer;
 use nebula_transport::Delivery;
 use nebula_wire::mesh::{GatewayKey, MeshMessage, NotAdmitted};
-use nebula_wire::{Now, SpawnPlayer, f16};
+use nebula_wire::{ContainerRef, Now, SpawnPlayer, f16};
 
 use super::Worker;
 use super::sessions::Session;
@@ -103,16 +103,23 @@ impl Worker {
     }
 
     fn judge(&mut self, waiting: &Waiting) -> Admission {
-        let known = self.topology.world().cloned().zip(self.known_container(waiting.claim.container));
-        let Some((world, container)) = known else { return Admission::Hold };
+        self.judge_entry(&Player::claiming(&waiting.claim), waiting.claim.container)
+    }
+
+    pub(super) fn judge_entry(&mut self, player: &Player, site: ContainerRef) -> Admission {
+        let Some(world) = self.topology.atlas().cloned() else { return Admission::Hold };
+        let Some(container) = world.get(site).filter(|_| self.is_enterable(site)) else {
+            return Admission::Hold;
+        };
         let arrival = Arrival {
-            player: &Player::claiming(&waiting.claim),
-            container: &world.containers()[usize::from(container)],
+            player,
+            scope: world.scope_key(world.scope_of(site)),
+            container,
             players: self.players.pawns.len() + self.saves.logins.len(),
             saturation: self.load.saturation(),
             at_capacity: self.is_at_capacity(),
         };
-        let verdict = self.with_scene(self.tick, &world, |scene| (scene.game.admit)(&arrival));
+        let verdict = self.with_scene(self.tick, site, &world, |scene| (scene.game.admit)(&arrival));
         verdict.unwrap_or_else(|| Admission::Refuse("The game could not admit you.".into()))
     }
 
@@ -123,13 +130,11 @@ impl Worker {
         waiting: Waiting,
         restore: impl FnOnce(&mut Self, usize) -> usize,
     ) -> Option<usize> {
-        let known = self.topology.world().cloned().zip(self.known_container(waiting.claim.container));
-        let (world, container) = known.expect("an arrival is held until its container is known");
-        let (player, container) =
-            (Player::claiming(&waiting.claim), &world.containers()[usize::from(container)]);
-        let Some(pawn) =
-            self.with_scene(self.tick, &world, |mut scene| (scene.game.join)(&mut scene, &player, container))
-        else {
+        let (world, site) = (self.topology.atlas()?.clone(), waiting.claim.container);
+        let (player, container) = (Player::claiming(&waiting.claim), world.get(site)?);
+        let Some(pawn) = self.with_scene(self.tick, site, &world, |mut scene| {
+            (scene.game.join)(&mut scene, &player, container)
+        }) else {
             self.turn_away(&waiting, Admission::Refuse("The game could not place you.".into()), 0);
             return None;
         };

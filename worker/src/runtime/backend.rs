@@ -16,7 +16,7 @@ use crate::sdk::erased::AnyState;
 use crate::sdk::handlers::{Occasion, Route};
 use crate::sdk::json::written_as_json;
 use crate::sdk::value::Type;
-use crate::stage::{Body, Vantage, space_of};
+use crate::stage::{Body, Vantage, carrier_of};
 
 /// No game can have a field of this name, so it stays among the foreign ones, which go wherever the entity goes.
 const MARKS: &[u8] = b"$commands";
@@ -126,13 +126,13 @@ impl Worker {
     }
 
     fn inspect(&mut self, index: usize) -> Option<Inspection> {
-        let (world, body) = (self.topology.world()?, &self.entities.owned[index].body);
+        let (world, body) = (self.topology.atlas()?, &self.entities.owned[index].body);
         let vantage = Vantage { entities: &self.entities, world, tick: self.tick };
-        let (position, carrier) = (vantage.in_world(&body.pose()).frame.origin, space_of(body.container));
+        let (position, carrier) = (vantage.in_world(&body.pose()).frame.origin, carrier_of(body.container));
         let whereabouts = Whereabouts {
             entity: body.id.to_string(),
             worker: Some(self.config.id.clone()),
-            container: Some(world.containers()[usize::from(world.container_at(position))].id.clone()),
+            container: Some(world.lease_id(vantage.container_near(body.container, position)).into()),
             aboard: (carrier != 0).then(|| carrier.to_string()),
             position: position.into(),
         };
@@ -157,7 +157,7 @@ impl Worker {
     }
 
     fn deliver_command(&mut self, dispatch: Dispatch) {
-        let Some((index, world)) = self.resident(&dispatch.to).zip(self.topology.world().cloned()) else {
+        let Some((index, world)) = self.resident(&dispatch.to).zip(self.topology.atlas().cloned()) else {
             return;
         };
         if self.backend.receipts.contains_key(&dispatch.sequence) {

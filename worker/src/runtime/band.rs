@@ -3,13 +3,13 @@
 use nebula_peers::Peer;
 use nebula_transport::Delivery;
 use nebula_wire::glam::DVec3;
-use nebula_wire::{ContainerRef, EncodeError, EntityDespawn, EntitySync, Message, Now, Tick};
-use nebula_world::World;
+use nebula_wire::{EncodeError, EntityDespawn, EntitySync, Message, Now, Tick};
+use nebula_world::{Atlas, PORTAL_BAND, World};
 use smallvec::SmallVec;
 
 use super::Worker;
 use super::snapshot::Detail;
-use crate::stage::{Vantage, space_of};
+use crate::stage::{Vantage, carrier_of};
 
 /// How near another worker's container an entity's shape comes before it is ghosted there, and how far it must
 /// go again.
@@ -40,6 +40,8 @@ pub(crate) struct Band {
     /// Within `clearance` of `anchor`, every point belongs to the entity's container.
     anchor: DVec3,
     clearance: f64,
+    /// That of the scope, when it was measured.
+    revision: u64,
     next_survey: Tick,
     /// The workers that have a ghost, and when they stop needing it.
     holders: SmallVec<[(u16, Tick); 2]>,
@@ -56,6 +58,12 @@ impl Band {
 
     pub fn measure(&mut self, position: DVec3, clearance: f64) {
         (self.anchor, self.clearance) = (position, clearance);
+    }
+
+    /// Returns whether it is new.
+    #[inline]
+    pub fn note_revision(&mut self, revision: u64) -> bool {
+        std::mem::replace(&mut self.revision, revision) != revision
     }
 
     /// The entity's surroundings have changed, so nothing measured holds.
@@ -81,7 +89,7 @@ impl Band {
 impl Worker {
     /// Keeps an owned entity's ghosts current, and makes and ends them. `position` is in the world.
     #[inline]
-    pub(super) fn tend_ghosts(&mut self, now: Now, index: usize, tick: Tick, position: DVec3, world: &World) {
+    pub(super) fn tend_ghosts(&mut self, now: Now, index: usize, tick: Tick, position: DVec3, world: &Atlas) {
         let mut result = self.update_ghosts(index, tick);
         let band = &mut self.entities.owned[index].band;
         if tick >= band.next_survey {
@@ -136,20 +144,20 @@ impl Worker {
     }
 
     /// The workers that should have a ghost: by distance, by extent and by projected path.
-    fn survey(&mut self, index: usize, tick: Tick, mut position: DVec3, world: &World) -> Workers {
+    fn survey(&mut self, index: usize, tick: Tick, mut position: DVec3, world: &Atlas) -> Workers {
         let entity = &self.entities.owned[index];
         let (body, mut wanted) = (&entity.body, Workers::new());
         let margin = if entity.band.holders.is_empty() { ENTER_METRES } else { EXIT_METRES };
         let (reach, mut velocity) = (margin + f64::from(body.prefab.reach), body.transform.velocity);
-        let carrier = space_of(body.container);
+        let (carrier, vantage) =
+            (carrier_of(body.container), Vantage { entities: &self.entities, world, tick });
+        let scope = vantage.scope(body.container);
         if carrier != 0 {
-            let motion = Vantage { entities: &self.entities, world, tick }.in_world(&body.pose());
+            let motion = vantage.in_world(&body.pose());
             (position, velocity) = (motion.frame.origin, motion.velocity);
             wanted.extend(self.entities.ghosts.get(&carrier).map(|ghost| ghost.worker));
         }
-        let near_holds =
-            self.holds.leased.iter().filter(|(_, at, size)| at.distance(position) <= size + reach);
-        wanted.extend(near_holds.map(|(worker, ..)| *worker));
+        wanted.extend(self.holds.leased_near(scope, position, reach));
         if !self.config.safeguards.prewarm {
             return wanted;
         }
@@ -162,14 +170,23 @@ impl Worker {
             let holder = self.topology.holder(container);
             wanted.extend(holder.worker.into_iter().chain(holder.incoming));
         };
-        let own = if let ContainerRef::Static(container) = body.container { Some(container) } else { None };
+        let own = Some(body.container).filter(|_| carrier == 0);
         own.into_iter().for_each(&mut add);
         let ahead = velocity.as_dvec3() * self.approach_seconds;
+        for opening in entity.portals.openings() {
+            if opening.faces.distance(position) <= reach + ahead.length() {
+                let (min, max) = opening.faces.reversed().bounds(PORTAL_BAND);
+                world.overlapping(opening.there, min, max, &mut add);
+            }
+        }
         if entity.band.room(position) <= reach + ahead.length() {
             let (low, high) = (position.min(position + ahead), position.max(position + ahead));
-            world.overlapping(low - reach, high + reach, &mut add);
+            world.overlapping(scope, low - reach, high + reach, &mut add);
             // Outside every box, the nearest one decides.
-            [position, position + ahead].into_iter().for_each(|point| add(world.container_at(point)));
+            [position, position + ahead]
+                .into_iter()
+                .filter_map(|point| world.container_at(scope, point))
+                .for_each(add);
             own.into_iter().for_each(|own| {
                 self.entities.owned[index].band.measure(position, world.clearance(own, position));
             });

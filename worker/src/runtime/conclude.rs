@@ -2,14 +2,12 @@
 
 use nebula_wire::glam::DVec3;
 use nebula_wire::{ContainerRef, EncodeError, Now, Priority, Tick};
-use nebula_world::World;
+use nebula_world::{Atlas, HYSTERESIS_METRES};
 
 use super::Worker;
 use super::departures::Leaving;
 use crate::stage::Vantage;
 
-/// How far into another container an entity goes before it belongs there.
-pub(super) const HYSTERESIS_METRES: f64 = 0.35;
 /// An entity that has not run is still looked at this often.
 const IDLE_TICKS: u64 = 14;
 
@@ -32,9 +30,9 @@ struct Rider {
 }
 
 impl Worker {
-    pub(super) fn conclude(&mut self, now: Now, tick: Tick, world: &World) {
+    pub(super) fn conclude(&mut self, now: Now, tick: Tick, world: &Atlas) {
         let version = self.subscriptions.version();
-        let is_stirred = self.calm_at.replace(version) != Some(version) || self.leases.has_duties();
+        let is_stirred = self.calm_at.replace(version) != Some(version) || self.leases.has_moves();
         let mut loose = std::mem::take(&mut self.loose);
         self.tend_holds(tick, world);
 
@@ -97,7 +95,7 @@ impl Worker {
         self.calm_at = None;
     }
 
-    fn as_rider(&self, index: usize, tick: Tick, world: &World) -> Rider {
+    fn as_rider(&self, index: usize, tick: Tick, world: &Atlas) -> Rider {
         let entity = &self.entities.owned[index];
         let urgency = match entity.body.prefab.relevance.priority {
             _ if entity.inputs.is_some() || entity.body.prefab.hold.is_some() => 0,
@@ -117,7 +115,7 @@ impl Worker {
         index: usize,
         tick: Tick,
         position: DVec3,
-        world: &World,
+        world: &Atlas,
         loose: &mut Loose,
     ) -> bool {
         let published = self.publish(index, tick, position, world);
@@ -131,11 +129,19 @@ impl Worker {
         !entity.despawned
     }
 
-    /// Undoes a pose that is not finite, and makes the pose the one that others see.
+    /// Makes an entity's pose the one that others see.
     #[inline]
-    pub(super) fn settle(&mut self, index: usize, world: &World) {
-        self.undo_bad_pose(index);
+    pub(super) fn settle(&mut self, index: usize, world: &Atlas) {
+        self.finish_step(index, world);
         self.entities.settle(index, world);
+    }
+
+    #[inline]
+    fn finish_step(&mut self, index: usize, world: &Atlas) {
+        self.undo_bad_pose(index);
+        if world.world().has_portals() {
+            self.meet_portals(index, world);
+        }
     }
 
     #[inline]
@@ -150,27 +156,30 @@ impl Worker {
         }
     }
 
-    /// Moves an entity into the static container that it is now in, and returns its position in the world.
+    /// Moves an entity into the container that it is now in, and returns its position in that one's scope.
     #[inline]
-    fn locate(&mut self, index: usize, world: &World) -> DVec3 {
-        self.undo_bad_pose(index);
+    fn locate(&mut self, index: usize, world: &Atlas) -> DVec3 {
+        self.finish_step(index, world);
         let entity = &mut self.entities.owned[index];
         let (body, band) = (&mut entity.body, &mut entity.band);
         let position = body.pose().position_in_space(world);
         entity.stay.note_change_of_velocity(body.transform.velocity - body.history.newest().velocity);
-        if entity.teleported {
+        let (mut current, scope) = (body.container, world.scope_of(body.container));
+        if band.note_revision(world.revision(scope)) || entity.teleported {
             band.unsettle();
         }
-        if band.room(position) <= 0.0
-            && let ContainerRef::Static(mut current) = body.container
-        {
-            let entered = world.container_at(position);
-            let distance = |container: u16| world.containers()[usize::from(container)].distance(position);
+        if band.room(position) <= 0.0 {
+            let Some(entered) = world.container_at(scope, position) else {
+                self.places.stranded.push(body.id);
+                self.entities.settle(index, world);
+                return position;
+            };
+            let distance = |container| world.get(container).map_or(f64::INFINITY, |it| it.distance(position));
             let (old, new) = (distance(current), distance(entered));
             let depth = if old > 0.0 { old - new.max(0.0) } else { -new };
-            if entered != current && depth >= HYSTERESIS_METRES {
+            if entered != current && (depth >= HYSTERESIS_METRES || !world.is_live(current)) {
                 self.load.count_crossing(current, entered);
-                body.place(ContainerRef::Static(entered), &body.pose().in_space(world), world);
+                body.place(entered, &body.pose().in_space(world), world);
                 band.unsettle();
                 current = entered;
             }
@@ -180,10 +189,15 @@ impl Worker {
         position
     }
 
-    fn despawn(&mut self, now: Now, id: u64, world: &World) {
+    fn despawn(&mut self, now: Now, id: u64, world: &Atlas) {
         self.put_riders_out(id, world);
         self.save_end(id, world);
-        self.note_despawn(now, id, world);
+        self.remove_from_play(now, id, false, world);
+    }
+
+    /// Follows its last save.
+    pub(super) fn remove_from_play(&mut self, now: Now, id: u64, is_stored: bool, world: &Atlas) {
+        self.note_despawn(now, id, is_stored, world);
         let mut entity = self.entities.remove(id).expect("it ends once");
         self.directory.unlist(&entity);
         if let Some(session) = entity.session.take() {

@@ -2,7 +2,7 @@
 
 use nebula_wire::glam::{DVec3, Vec3};
 use nebula_wire::{ContainerRef, Now, TICK_SECONDS, Tick};
-use nebula_world::{ContainerIndex, World};
+use nebula_world::Atlas;
 
 use super::Worker;
 
@@ -43,7 +43,7 @@ pub(crate) struct Entrance {
 pub(crate) struct Stay {
     pub entrance: Option<Entrance>,
     /// The last container that it was in while this worker held it.
-    pub home: Option<ContainerIndex>,
+    pub home: Option<ContainerRef>,
     /// The worker whose carrier it is boarding or leaving on this tick.
     pub threshold: Option<u16>,
     /// It goes where the first of its cohesion group goes.
@@ -58,21 +58,25 @@ impl Stay {
         self.is_jolted = change.length_squared() > (JOLT_METRES_PER_SECOND_SQUARED * TICK_SECONDS).powi(2);
     }
 
+    /// It has gone to another scope, so nothing that kept it here holds.
+    pub fn note_leap(&mut self) {
+        (self.entrance, self.home) = (None, None);
+    }
+
     pub fn note_crossing(&mut self) {
         self.entrance.iter_mut().for_each(|entrance| entrance.crossing = false);
     }
 }
 
 impl Worker {
-    /// For an entity that is in a static container.
+    /// For an entity that is not aboard a carrier.
     #[inline]
     pub(super) fn destination(&mut self, now: Now, index: usize, position: DVec3) -> Option<Leaving> {
         if self.is_pinned(self.entities.owned[index].body.id) {
             return None;
         }
         let (entity, me) = (&mut self.entities.owned[index], self.links.me.index);
-        let ContainerRef::Static(container) = entity.body.container else { return None };
-        let stay = &mut entity.stay;
+        let (container, stay) = (entity.body.container, &mut entity.stay);
         stay.follows = false;
         if let Some(worker) = stay.threshold.take() {
             return self.reachable(now, Leaving { worker, crossing: true });
@@ -141,7 +145,7 @@ impl Worker {
         now: Now,
         grouped: &mut Vec<(u32, u64)>,
         leaving: &mut Vec<(u64, Leaving)>,
-        world: &World,
+        world: &Atlas,
     ) {
         grouped.sort_unstable();
         for group in grouped.chunk_by(|a, b| a.0 == b.0) {

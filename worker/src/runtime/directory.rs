@@ -120,13 +120,24 @@ impl Worker {
         if matches!(&address, Address::Name(name) if !is_fit_name(name)) {
             return self.return_letter(now, letter, CallOutcome::UNKNOWN_ENTITY);
         }
-        let key = address.key();
-        if !is_awaited && self.is_registered {
-            self.to_ledger.push_back(ToLedger::Find { key: key.clone() });
-        }
-        let search = Search { address, since: now.mono, letters: Vec::new() };
-        self.directory.searches.entry(key).or_insert(search).letters.push(letter);
+        self.search_for(now, address).letters.push(letter);
         self.directory.waiting_letters += 1;
+    }
+
+    /// As [`Worker::whereabouts`], and asks the directory if that word is old or lacking.
+    pub(super) fn track(&mut self, now: Now, net_id: u64) -> Option<Whereabouts> {
+        let traced = self.trace(net_id);
+        if traced.is_none_or(|(_, at)| at.is_some_and(|at| now.mono - at >= UNLISTED_FOR)) {
+            self.search_for(now, Address::Entity(EntityId(net_id)));
+        }
+        traced.map(|(whereabouts, _)| whereabouts)
+    }
+
+    fn search_for(&mut self, now: Now, address: Address) -> &mut Search {
+        self.directory.searches.entry(address.key()).or_insert_with_key(|key| {
+            self.to_ledger.extend(self.is_registered.then(|| ToLedger::Find { key: key.clone() }));
+            Search { address, since: now.mono, letters: Vec::new() }
+        })
     }
 
     pub(super) fn on_found(&mut self, now: Now, key: String, found: Option<Location>) {

@@ -7,6 +7,7 @@ use super::departures::Stay;
 use super::errands::Errands;
 use super::fields::PublishedFields;
 use super::inputs::Inputs;
+use super::portals::Nearby;
 use super::publish::SentPose;
 use super::rest::Rest;
 use super::sessions::Session;
@@ -37,6 +38,7 @@ pub(crate) struct Entity {
     pub watchers: Watchers,
     pub band: Band,
     pub stay: Stay,
+    pub portals: Nearby,
     pub copy: CopyState,
 }
 
@@ -60,6 +62,7 @@ impl Entity {
             watchers: Watchers::default(),
             band: Band::default(),
             stay: Stay::default(),
+            portals: Nearby::default(),
             copy: CopyState::default(),
             body,
         }
@@ -70,6 +73,12 @@ impl Entity {
         let pose = &self.body.transform;
         (pose.position + pose.velocity + pose.angular_velocity).is_finite()
             && pose.rotation.length_squared().is_normal()
+    }
+
+    /// Whether it keeps the place that it is in, as a player does.
+    #[inline]
+    pub fn keeps_its_place(&self) -> bool {
+        self.inputs.is_some() || self.body.prefab.explores
     }
 
     /// Moves it on to the end of `tick` without running it. The events that it misses happen next.

@@ -51,7 +51,7 @@ impl Worker {
         let is_news = !self.entities.owned.contains_key(&spawn.net_id)
             && self.entities.ghosts.get(&spawn.net_id).is_none_or(|ghost| ghost.body.epoch <= spawn.epoch);
         let Some(world) =
-            self.topology.world().cloned().filter(|_| is_news && self.is_placeable(spawn.container))
+            self.topology.atlas().cloned().filter(|_| is_news && self.is_placeable(spawn.container))
         else {
             self.metrics.stale.inc();
             return Ok(());
@@ -67,7 +67,7 @@ impl Worker {
     }
 
     fn on_ghost_state(&mut self, now: Now, worker: u16, batch: &StateBatch<'_>) {
-        let Some(world) = self.topology.world().cloned() else { return };
+        let Some(world) = self.topology.atlas().cloned() else { return };
         let tick = Tick::widen(batch.tick, self.clock.tick());
         self.metrics
             .ghost_staleness
@@ -119,7 +119,7 @@ impl Worker {
     }
 
     fn drop_ghost(&mut self, id: u64) {
-        if let Some(world) = self.topology.world().cloned() {
+        if let Some(world) = self.topology.atlas().cloned() {
             self.put_riders_out(id, &world);
         }
         self.entities.remove_ghost(id);

@@ -7,13 +7,13 @@ use nebula_transport::Delivery;
 use nebula_wire::{
     AuthorityTransfer, ContainerRef, DecodeError, EncodeError, EntityRedirect, Message, Now, Tick,
 };
-use nebula_world::World;
+use nebula_world::Atlas;
 
 use super::departures::{Entrance, Leaving};
 use super::snapshot::Detail;
 use super::transfer::{Unpacked, unix_micros};
 use super::{Entity, Worker};
-use crate::stage::{Ghost, Vantage, space_of};
+use crate::stage::{Ghost, Vantage, carrier_of};
 
 /// How long a worker passes on what arrives for an entity that has left. It outlasts a session's reclaim.
 pub(super) const FORWARD_FOR: Duration = Duration::from_secs(40);
@@ -28,7 +28,7 @@ pub(crate) struct Departure {
 }
 
 impl Worker {
-    pub(super) fn hand_over(&mut self, now: Now, net_id: u64, leaving: Leaving, world: &World) {
+    pub(super) fn hand_over(&mut self, now: Now, net_id: u64, leaving: Leaving, world: &Atlas) {
         let Some(index) = self.entities.owned.get_index_of(&net_id).filter(|_| !self.is_pinned(net_id))
         else {
             return;
@@ -39,6 +39,7 @@ impl Worker {
             .and_then(|()| self.courier.send_bytes(&mut self.links, worker, &transfer).ok_or(EncodeError));
         let Ok(number) = sent else { return self.note_oversized(index, Err(EncodeError)) };
 
+        self.observe_handover(index, worker, world);
         self.save_departure(index, worker, world);
         let mut entity = self.entities.remove(net_id).expect("it was just described");
         // For a gateway this also marks the end of this worker's messages about the entity.
@@ -79,11 +80,11 @@ impl Worker {
             return Ok(());
         }
         // Riders come after their carrier, and must not overtake it.
-        let is_next = self.waiting_transfers.is_empty() || space_of(spawn.container) == 0;
+        let is_next = self.waiting_transfers.is_empty() || carrier_of(spawn.container) == 0;
         let Some(world) =
-            self.topology.world().cloned().filter(|_| is_next && self.is_placeable(spawn.container))
+            self.topology.atlas().cloned().filter(|_| is_next && self.is_placeable(spawn.container))
         else {
-            tracing::warn!(entity = spawn.net_id, container = ?spawn.container, "a transfer waits for its container");
+            tracing::debug!(entity = spawn.net_id, container = ?spawn.container, "a transfer waits for its container");
             self.waiting_transfers.push((from, bytes.to_vec()));
             return Ok(());
         };
@@ -96,7 +97,7 @@ impl Worker {
         self.measure_arrival(entity, &world);
 
         let (me, body) = (self.links.me.index, &entity.body);
-        if let ContainerRef::Static(container) = body.container {
+        if let container @ (ContainerRef::Static(_) | ContainerRef::Runtime(_)) = body.container {
             self.topology.learn_holder(container, me, continuity.lease_epoch);
             entity.stay.home = Some(container).filter(|_| self.topology.holder(container).worker == Some(me));
         }
@@ -105,7 +106,7 @@ impl Worker {
             tick: entity.last_tick,
             from,
             position: vantage.in_world(&body.pose()).frame.origin,
-            carrier_epoch: self.entities.body(space_of(body.container)).map(|carrier| carrier.epoch),
+            carrier_epoch: self.entities.body(carrier_of(body.container)).map(|carrier| carrier.epoch),
             crossing: transfer.crossing,
             is_welcome: transfer.crossing || entity.stay.home.is_some(),
         });
@@ -113,7 +114,7 @@ impl Worker {
     }
 
     /// Makes an entity that was handed over or restored this worker's own.
-    pub(super) fn take_in(&mut self, now: Now, unpacked: Unpacked, world: &World) -> Result<(), DecodeError> {
+    pub(super) fn take_in(&mut self, now: Now, unpacked: Unpacked, world: &Atlas) -> Result<(), DecodeError> {
         let Unpacked { entity, session, loaded, .. } = unpacked;
         self.departed.remove(&entity.body.id);
         self.note_adoption(entity.body.id, entity.body.epoch);
@@ -126,7 +127,7 @@ impl Worker {
     }
 
     /// Counts the rung of the ladder that an arrival is on, and how far off its ghost was.
-    fn measure_arrival(&self, entity: &Entity, world: &World) {
+    fn measure_arrival(&self, entity: &Entity, world: &Atlas) {
         let Some(ghost) = self.entities.ghosts.get(&entity.body.id) else {
             return self.metrics.cold_arrivals.inc();
         };
@@ -136,7 +137,10 @@ impl Worker {
         }
         let (truth, guess) = (entity.body.pose(), ghost.body.history.nearest(entity.last_tick));
         let vantage = Vantage { entities: &self.entities, world, tick: entity.last_tick };
-        let guess = vantage.seen_from(space_of(truth.container), &guess).frame.origin;
+        if vantage.scope(truth.container) != vantage.scope(guess.container) {
+            return;
+        }
+        let guess = vantage.seen_from(carrier_of(truth.container), &guess).frame.origin;
         self.metrics.divergence_metres.observe(guess.distance(truth.position_in_space(world)));
     }
 }

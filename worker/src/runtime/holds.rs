@@ -4,26 +4,37 @@
 use foldhash::HashMap;
 use nebula_wire::glam::DVec3;
 use nebula_wire::{ContainerRef, Tick};
-use nebula_world::World;
+use nebula_world::{Atlas, HYSTERESIS_METRES};
 
 use super::Worker;
-use super::conclude::HYSTERESIS_METRES;
+
 use super::simulate::guard;
 use super::subscriptions::GatewaySet;
 use crate::sdk::{EntityRef, Hold};
-use crate::stage::{Kinematics, Vantage, space_of};
+use crate::stage::{Kinematics, Space, Vantage, carrier_of};
 
 /// What is worked out about carriers once a tick.
 #[derive(Default)]
 pub(crate) struct Holds {
     /// The gateways of the players aboard each carrier, at any depth. However fast it flies, they must keep it.
     pub gateways: HashMap<u64, GatewaySet>,
-    /// The holds known here that are leased apart: worker, position in the world and reach.
-    pub leased: Vec<(u16, DVec3, f64)>,
+    /// The holds known here that are leased apart: worker, scope, position in it and reach.
+    leased: Vec<(u16, u64, DVec3, f64)>,
+}
+
+impl Holds {
+    /// The workers of the leased holds that come within `radius` of a point.
+    pub fn leased_near(&self, scope: u64, point: DVec3, radius: f64) -> impl Iterator<Item = u16> {
+        let near = self
+            .leased
+            .iter()
+            .filter(move |(_, its, at, size)| *its == scope && at.distance(point) <= size + radius);
+        near.map(|(worker, ..)| *worker)
+    }
 }
 
 impl Worker {
-    pub(super) fn tend_holds(&mut self, tick: Tick, world: &World) {
+    pub(super) fn tend_holds(&mut self, tick: Tick, world: &Atlas) {
         self.holds.gateways.clear();
         self.holds.leased.clear();
         if self.entities.carriers.is_empty() {
@@ -48,16 +59,22 @@ impl Worker {
             }
         }
         self.holds.leased.extend(carriers.iter().filter_map(|id| {
-            let reach = self.entities.body(*id)?.prefab.reach.into();
-            Some((self.topology.interior(*id)?, vantage.space(*id).frame.origin, reach))
+            let (worker, body) = (self.topology.interior(*id)?, self.entities.body(*id)?);
+            Some((
+                worker,
+                vantage.scope(body.container),
+                vantage.space(*id).frame.origin,
+                body.prefab.reach.into(),
+            ))
         }));
     }
 
     /// The owned entities of a space that have run `tick`, and may be within `radius` of a point.
-    fn owned_around(&self, space: u64, point: DVec3, radius: f64, tick: Tick) -> Vec<usize> {
+    fn owned_around(&self, space: Space, point: DVec3, radius: f64, tick: Tick, world: &Atlas) -> Vec<usize> {
         let found = self.entities.around(space, point, radius, false).into_iter();
         let owned = found.filter_map(|id| self.entities.owned.get_full(&id));
-        let current = owned.filter(|(.., it)| it.last_tick == tick && space_of(it.body.container) == space);
+        let current =
+            owned.filter(|(.., it)| it.last_tick == tick && Space::of(it.body.container, world) == space);
         current.map(|(index, ..)| index).collect()
     }
 
@@ -65,11 +82,11 @@ impl Worker {
         Some(carrier).filter(|id| *id != 0).and_then(|id| self.entities.living(id))?.prefab.hold
     }
 
-    fn let_off(&mut self, tick: Tick, world: &World) {
+    fn let_off(&mut self, tick: Tick, world: &Atlas) {
         for index in 0..self.entities.owned.len() {
             let entity = &self.entities.owned[index];
             let (carrier, position) =
-                (space_of(entity.body.container), entity.body.transform.position.as_dvec3());
+                (carrier_of(entity.body.container), entity.body.transform.position.as_dvec3());
             let Some(hold) = self.hold_of(carrier).filter(|_| entity.last_tick == tick) else { continue };
             if position.is_finite() && hold.depth_of(position) <= -HYSTERESIS_METRES {
                 match self.entities.ghosts.get(&carrier) {
@@ -80,11 +97,13 @@ impl Worker {
         }
     }
 
-    fn take_aboard(&mut self, carrier: u64, tick: Tick, world: &World) {
+    fn take_aboard(&mut self, carrier: u64, tick: Tick, world: &Atlas) {
         let Some((hold, body)) = self.hold_of(carrier).zip(self.entities.body(carrier)) else { return };
         let pose = body.history.nearest(tick);
-        let (space, outer) = (space_of(pose.container), pose.in_space(world));
-        for index in self.owned_around(space, outer.frame.origin, f64::from(hold.size.length()) / 2.0, tick) {
+        let (space, outer) = (Space::of(pose.container, world), pose.in_space(world));
+        for index in
+            self.owned_around(space, outer.frame.origin, f64::from(hold.size.length()) / 2.0, tick, world)
+        {
             let (vantage, body) =
                 (Vantage { entities: &self.entities, world, tick }, &self.entities.owned[index].body);
             let point = outer.frame.to_local_exact(body.pose().position_in_space(world));
@@ -92,7 +111,7 @@ impl Worker {
             if !is_inside || !vantage.has_room_for(carrier, &body.prefab) {
                 continue;
             }
-            let rider = EntityRef { body, pose: body.pose(), vantage, space: carrier };
+            let rider = EntityRef { body, pose: body.pose(), vantage, space: carrier, inward: None };
             let state = self.entities.body(carrier).and_then(|carrier| carrier.state.as_ref());
             if state.and_then(|state| guard(&self.metrics, || state.admits_rider(rider))) != Some(true) {
                 continue;
@@ -109,7 +128,7 @@ impl Worker {
     }
 
     /// Called before a carrier, or its ghost, is removed.
-    pub(super) fn put_riders_out(&mut self, carrier: u64, world: &World) {
+    pub(super) fn put_riders_out(&mut self, carrier: u64, world: &Atlas) {
         for index in self.riders_of(carrier) {
             self.put_out(index, world);
         }
@@ -125,10 +144,10 @@ impl Worker {
             return Vec::new();
         }
         let riders = self.entities.owned.values().enumerate();
-        riders.filter(|(_, it)| space_of(it.body.container) == carrier).map(|(index, _)| index).collect()
+        riders.filter(|(_, it)| carrier_of(it.body.container) == carrier).map(|(index, _)| index).collect()
     }
 
-    fn put_out(&mut self, index: usize, world: &World) {
+    fn put_out(&mut self, index: usize, world: &Atlas) {
         // Undone later, it would go back into a hold that may be gone.
         self.undo_bad_pose(index);
         let entity = &self.entities.owned[index];
@@ -136,13 +155,19 @@ impl Worker {
         let Some((_, carrier)) = vantage.carriers(entity.body.container).next() else { return };
         let outside = entity.body.pose().in_space(world).out_of(&carrier.in_space(world));
         let container = match carrier.container {
-            ContainerRef::Static(_) => ContainerRef::Static(world.container_at(outside.frame.origin)),
-            carried => carried,
+            carried @ ContainerRef::Carried(_) => carried,
+            around => vantage.container_near(around, outside.frame.origin),
         };
         self.change_space(index, container, &outside, world);
     }
 
-    fn change_space(&mut self, index: usize, container: ContainerRef, motion: &Kinematics, world: &World) {
+    pub(super) fn change_space(
+        &mut self,
+        index: usize,
+        container: ContainerRef,
+        motion: &Kinematics,
+        world: &Atlas,
+    ) {
         let entity = &mut self.entities.owned[index];
         entity.body.place(container, motion, world);
         entity.band.unsettle();

@@ -11,6 +11,9 @@ mesh_messages! {
         /// The shadow too has what every `Numbered` up to this one did.
         0xFF90 Kept(u64),
         0xFF81 Notice(Notice<'a>),
+        0xFF82 Knock(super::portals::Knock),
+        0xFF83 Adjacency(super::portals::Adjacency),
+        0xFF84 Travellers(super::journeys::Travellers),
         0xFF88 Summons(super::saves::Summons),
     }
 }
@@ -18,6 +21,7 @@ mesh_messages! {
 wire_structs! {
     /// A game's message to a worker or, with a `query`, its question.
     pub(super) struct Notice<'a> {
+scope: u64,
         behavior: u8,
         method_hash: u32,
         args: &'a [u8],
@@ -34,7 +38,7 @@ wire_structs! {
 }
 
 impl<'a> Notice<'a> {
-    pub fn new(call: &'a Packed, query: Option<Query>) -> Self {
-        Self { behavior: call.behavior, method_hash: call.method_hash, args: &call.args, query }
+    pub fn new(scope: u64, call: &'a Packed, query: Option<Query>) -> Self {
+        Self { scope, behavior: call.behavior, method_hash: call.method_hash, args: &call.args, query }
     }
 }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use nebula_api::{LeaseState, LeaseStep, ToLedger};
-use nebula_wire::{Now, Tick};
-use nebula_world::ContainerIndex;
+use nebula_wire::{ContainerRef, Now, Tick};
 
+use super::retirement::Emptying;
 use super::{Entity, Worker};
 use crate::stage::Vantage;
 
@@ -17,6 +17,7 @@ const MAX_SPARE_LINKS: usize = 32;
 /// A lease row that asks something of this worker.
 struct Duty {
     since: Tick,
+    is_move: bool,
     /// The courier message whose receipt completes the stage.
     barrier: Option<u64>,
     /// Done, and said so since the last heartbeat. It is said again until the row changes.
@@ -26,10 +27,11 @@ struct Duty {
 #[derive(Default)]
 pub(crate) struct Leases {
     /// The containers whose row names this worker.
-    mine: BTreeSet<ContainerIndex>,
-    duties: BTreeMap<ContainerIndex, Duty>,
+    mine: BTreeSet<ContainerRef>,
+    duties: BTreeMap<ContainerRef, Duty>,
     /// Seeded here, though the ledger does not say so yet.
-    seeded: BTreeSet<ContainerIndex>,
+    seeded: BTreeSet<ContainerRef>,
+    pub(super) emptying: BTreeMap<ContainerRef, Emptying>,
 }
 
 impl Leases {
@@ -37,8 +39,8 @@ impl Leases {
         self.mine.len()
     }
 
-    pub fn has_duties(&self) -> bool {
-        !self.duties.is_empty()
+    pub fn has_moves(&self) -> bool {
+        self.duties.values().any(|duty| duty.is_move)
     }
 
     pub fn repeat_reports(&mut self) {
@@ -47,16 +49,33 @@ impl Leases {
 }
 
 impl Worker {
-    pub(super) fn on_lease_changed(&mut self, container: ContainerIndex) {
+    pub(super) fn on_lease_changed(&mut self, container: ContainerRef) {
+        self.hand_off_links(container);
+        self.note_content_of(container);
+        let row = self.topology.lease(container);
+        let (is_retiring, is_gone) = (row.is_some_and(|row| row.retiring), row.is_none());
+        if is_retiring || is_gone {
+            self.renew_wishes(container);
+        }
+        if let ContainerRef::Runtime(id) = container
+            && self.topology.holder(container).worker != Some(self.links.me.index)
+        {
+            self.forget_wake(&nebula_world::runtime_lease(id));
+        }
         let (leases, me) = (&mut self.leases, Some(&self.config.id));
         leases.duties.remove(&container);
+        if !is_retiring {
+            leases.emptying.remove(&container);
+        }
+        // Runtime containers come and go by the thousand.
+        let is_static = matches!(container, ContainerRef::Static(_));
         let Some(row) = self
             .topology
             .lease(container)
             .filter(|row| row.owner.as_ref() == me || row.target.as_ref() == me)
         else {
             leases.seeded.remove(&container);
-            if leases.mine.remove(&container) {
+            if leases.mine.remove(&container) && is_static {
                 let row = self.topology.lease(container);
                 tracing::info!(
                     container = row.map(|row| &row.container),
@@ -66,41 +85,37 @@ impl Worker {
             }
             return;
         };
-        tracing::info!(
-            container = row.container,
-            epoch = row.epoch,
-            state = row.state.as_str(),
-            owner = row.owner,
-            "lease"
-        );
+        if is_static {
+            tracing::info!(
+                container = row.container,
+                epoch = row.epoch,
+                state = row.state.as_str(),
+                owner = row.owner,
+                "lease"
+            );
+        }
         leases.mine.insert(container);
         if row.seeded {
             leases.seeded.remove(&container);
         }
-        if row.state != LeaseState::Active || !row.seeded {
-            leases.duties.insert(container, Duty { since: self.tick, barrier: None, reported: false });
+        let is_move = row.state != LeaseState::Active;
+        if is_move || !row.seeded || row.retiring {
+            leases
+                .duties
+                .insert(container, Duty { since: self.tick, is_move, barrier: None, reported: false });
         }
     }
 
-    /// Loads the content around the leases, and keeps links to the workers that an entity here could be handed to or, on a spare, could come from.
+    /// Loads the content around the leases, and keeps links to the workers that an entity here could be handed to or,
+    /// on a spare, could come from. Runtime containers count only while something is in them.
     pub(super) fn link_to_neighbours(&mut self, now: Now) {
-        let Some(world) = self.topology.world().cloned() else { return };
-        let around = |container: &u16| {
-            world.containers()[usize::from(*container)].neighbours.iter().copied().chain([*container])
-        };
-        let around: BTreeSet<ContainerIndex> = self.leases.mine.iter().flat_map(around).collect();
-        if self.game.load_content.is_some() {
-            // A shadow may get its wards' leases at any moment.
-            let is_ward = |index| {
-                self.topology
-                    .worker(index)
-                    .is_some_and(|row| row.care.shadow.as_ref() == Some(&self.config.id))
-            };
-            let all = 0..world.containers().len() as ContainerIndex;
-            let of_wards =
-                all.filter(|container| self.topology.holder(*container).worker.is_some_and(is_ward));
-            self.tend_contents(&of_wards.chain(around.iter().copied()).collect(), &world);
+        let Some(world) = self.topology.atlas().cloned() else { return };
+        let statics = self.leases.mine.range(..ContainerRef::Runtime(0));
+        let mut around = BTreeSet::new();
+        for &container in statics.chain(&self.load.occupied) {
+            world.neighbours(container, |other| _ = around.insert(other));
         }
+        self.tend_contents(&around, &world);
         let holders = around.iter().flat_map(|container| self.topology.holder(*container).workers());
         let is_spare = self.leases.mine.is_empty() && !self.is_draining();
         let pool =
@@ -117,13 +132,19 @@ impl Worker {
     pub(super) fn tend_leases(&mut self, now: Now) {
         let open =
             self.leases.duties.iter().filter(|(_, duty)| !duty.reported).map(|(container, _)| *container);
-        let open: Vec<ContainerIndex> = open.collect();
-        if open.is_empty() {
-            return;
-        }
-        let unfinished = self.unfinished_containers();
+        let open: Vec<ContainerRef> = open.collect();
+        let Some(world) = self.topology.atlas().cloned().filter(|_| !open.is_empty()) else { return };
+        let unfinished = if self.leases.has_moves() { self.unfinished_containers() } else { BTreeSet::new() };
+        let is_retiring = |it: &ContainerRef| {
+            self.topology.lease(*it).is_some_and(|row| row.retiring && row.state == LeaseState::Active)
+        };
+        let mut retiring = self.occupants_of(open.iter().copied().filter(is_retiring), &world);
         for container in open {
-            if let Some(report) = self.do_duty(now, container, unfinished.contains(&container)) {
+            let report = match retiring.remove(&container) {
+                Some(occupants) => self.retire(now, container, occupants, &world).map(ToLedger::Place),
+                None => self.do_duty(now, container, unfinished.contains(&container)),
+            };
+            if let Some(report) = report {
                 self.to_ledger.push_back(report);
                 self.leases.duties.entry(container).and_modify(|duty| duty.reported = true);
             }
@@ -131,8 +152,8 @@ impl Worker {
     }
 
     /// The moving containers that hold an entity which is yet to be copied, or yet to be handed over.
-    fn unfinished_containers(&self) -> BTreeSet<ContainerIndex> {
-        let Some(world) = self.topology.world() else { return BTreeSet::new() };
+    fn unfinished_containers(&self) -> BTreeSet<ContainerRef> {
+        let Some(world) = self.topology.atlas() else { return BTreeSet::new() };
         let vantage = Vantage { entities: &self.entities, world, tick: self.tick };
         let stays = |entity: &Entity| {
             entity.stay.follows
@@ -151,10 +172,10 @@ impl Worker {
     }
 
     /// Returns what to tell the ledger, once there is something.
-    fn do_duty(&mut self, now: Now, container: ContainerIndex, unfinished: bool) -> Option<ToLedger> {
+    fn do_duty(&mut self, now: Now, container: ContainerRef, unfinished: bool) -> Option<ToLedger> {
         let row = self.topology.lease(container)?.clone();
         let is_owner = row.owner.as_ref() == Some(&self.config.id);
-        if !self.is_loaded(&self.topology.world()?.containers()[usize::from(container)]) {
+        if !self.is_loaded(self.topology.atlas()?.get(container)?) {
             return None;
         }
         if is_owner && !row.seeded {
@@ -188,16 +209,16 @@ impl Worker {
     }
 
     /// Whether this worker owns a container that has its first entities.
-    pub(super) fn has_seeded(&self, container: ContainerIndex) -> bool {
+    pub(super) fn has_seeded(&self, container: ContainerRef) -> bool {
         let owned = self.topology.lease(container).filter(|row| row.owner.as_ref() == Some(&self.config.id));
         owned.is_some_and(|row| row.seeded || self.leases.seeded.contains(&container))
     }
 
     /// Returns whether it is done.
-    fn seed(&mut self, container: ContainerIndex) -> bool {
-        if let Some(world) = self.topology.world().cloned()
+    fn seed(&mut self, container: ContainerRef) -> bool {
+        if let Some(world) = self.topology.atlas().cloned()
             && !self.leases.seeded.contains(&container)
-            && self.seed_once(&world.containers()[usize::from(container)], &world)
+            && self.seed_once(container, &world)
         {
             self.leases.seeded.insert(container);
         }

@@ -3,7 +3,7 @@
 use nebula_api::backend::Report;
 use nebula_api::{FromLedger, HEARTBEAT_INTERVAL, LinkEvent, ToLedger, WorkerHeartbeat, WorkerRegistration};
 use nebula_peers::Shift;
-use nebula_wire::{Message, Now};
+use nebula_wire::{ContainerRef, Message, Now};
 
 use super::{Entity, Worker, band};
 use crate::stage::Vantage;
@@ -43,7 +43,11 @@ impl Worker {
             LinkEvent::Message(FromLedger::Inquest { from, inquest }) => self.on_inquest(now, from, inquest),
             LinkEvent::Message(FromLedger::Found { key, found }) => self.on_found(now, key, found),
             LinkEvent::Message(FromLedger::Archived(message)) => self.on_archived(now, message),
+            LinkEvent::Message(FromLedger::PlaceRefused { name, reason }) => {
+                self.on_place_refused(name, reason)
+            }
             LinkEvent::Message(FromLedger::Backend(order)) => self.on_order(order),
+            LinkEvent::Message(FromLedger::Watch(scopes)) => self.on_watch(now, scopes),
             LinkEvent::Message(_) => {}
         }
     }
@@ -68,7 +72,19 @@ impl Worker {
     }
 
     fn follow(&mut self, now: Now, shifts: Vec<Shift>) {
-        self.stir();
+        // A change to another scope's containers must cost nothing here.
+
+        let is_near = |shift: &Shift| match shift {
+            Shift::Lease(container) => {
+                matches!(container, ContainerRef::Static(_))
+                    || self.load.occupied.binary_search(container).is_ok()
+            }
+            shift => !matches!(shift, Shift::Scope(_)),
+        };
+        let is_near = shifts.iter().any(is_near);
+        if is_near {
+            self.stir();
+        }
         self.links.follow(now, &shifts, &self.topology);
         self.handle_link_changes(now);
         for shift in &shifts {
@@ -79,6 +95,7 @@ impl Worker {
                     self.shadowing.inquests.keep_evidence(*worker, self.courier.forget(*worker));
                     self.shadowing.ward.note_death(*worker);
                     self.doubt_ghosts(*worker);
+                    self.portals.forget_worker(*worker);
                     self.directory.forget_worker(*worker);
                     self.departed.retain(|_, departure| departure.worker != *worker);
                     self.players.lose_track_of(now, *worker);
@@ -88,26 +105,34 @@ impl Worker {
                     self.arrivals.withdraw_gateway(gateway);
                     self.saves.logins.withdraw_gateway(gateway);
                 }
-                Shift::Worker(_) | Shift::Interior(_) => {}
+                Shift::Worker(_) | Shift::Interior(_) | Shift::Scope(_) => {}
             }
         }
         if shifts.iter().any(|shift| matches!(shift, Shift::Worker(_) | Shift::WorkerGone(_))) {
             self.tend_shadowing(now);
         }
         if shifts.iter().any(|shift| matches!(shift, Shift::Lease(_))) {
-            self.link_to_neighbours(now);
+            if is_near {
+                self.link_to_neighbours(now);
+            }
             self.tend_leases(now);
+
+            self.adopt_waiting(now);
         }
     }
 
     fn on_world_changed(&mut self, now: Now) {
-        self.approach_seconds = self.topology.world().map_or(0.0, |world| band::approach_seconds(world));
+        self.approach_seconds =
+            self.topology.atlas().map_or(0.0, |world| band::approach_seconds(world.world()));
         self.next_heartbeat = now.mono;
         self.entities.owned.values_mut().for_each(|entity| entity.band.unsettle());
         let new = self.topology.world().cloned();
         if let Some((old, new)) = std::mem::replace(&mut self.last_world, new.clone()).zip(new) {
             self.replace_placed(&old, &new);
         }
+    }
+
+    fn adopt_waiting(&mut self, now: Now) {
         for (from, bytes) in std::mem::take(&mut self.waiting_transfers) {
             if let Ok(Message::AuthorityTransfer(transfer)) = Message::decode(&bytes)
                 && self.adopt(now, from, &transfer, &bytes).is_err()
@@ -122,8 +147,9 @@ impl Worker {
         self.tend_directory(now);
         let care = self.report_care(now);
         let (entities, owned) = (&self.entities, &self.entities.owned);
-        let report =
-            self.topology.world().map(|world| self.load.report(Vantage { entities, world, tick: self.tick }));
+        let mut report =
+            self.topology.atlas().map(|world| self.load.report(Vantage { entities, world, tick: self.tick }));
+        report.iter_mut().for_each(|report| report.cohesion.extend(self.linked_containers()));
         let unreported = std::mem::take(&mut self.players.unreported);
         if !self.is_registered {
             return;
@@ -132,7 +158,7 @@ impl Worker {
         self.to_ledger.push_back(ToLedger::WorkerHeartbeat(WorkerHeartbeat {
             clock: Some(self.latest_time(now).0),
             care,
-            ready: self.topology.world().is_some(),
+            ready: self.topology.atlas().is_some(),
             draining: self.stop_by.is_some(),
             at_capacity: self.is_at_capacity(),
             wide_entities: owned.values().any(|entity| entity.body.prefab.relevance.is_wide()),

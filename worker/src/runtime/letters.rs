@@ -12,7 +12,7 @@ use super::Worker;
 use super::errands::Awaited;
 use crate::sdk::handlers::Occasion;
 use crate::sdk::{EntityId, Hit, Outcome, Packed};
-use crate::stage::{Reach, Table, Vantage, Whereabouts, space_of};
+use crate::stage::{Reach, Table, Vantage, Whereabouts, carrier_of};
 
 /// How often a game's call is forwarded, and how many handovers its sender may be behind.
 const MAX_HOPS: u8 = 3;
@@ -252,16 +252,16 @@ impl Worker {
     }
 
     fn validate(&self, index: usize, from: Whereabouts, reach: &Reach) -> Option<Hit> {
-        let (body, world) = (&self.entities.owned[index].body, self.topology.world()?);
+        let (body, world) = (&self.entities.owned[index].body, self.topology.atlas()?);
         let then = Vantage { entities: &self.entities, world, tick: reach.tick };
-        let (point, space) = (reach.touch(then, body)?, then.space(space_of(body.container)).frame);
+        let (point, space) = (reach.touch(then, body)?, then.space(carrier_of(body.container)).frame);
         let (outward, distance) = (point - reach.origin).normalize_and_length();
         let direction = space.rotation.conjugate() * if reach.is_ray() { reach.direction } else { outward };
         Some(Hit {
             by: EntityId(from.net_id),
             point: space.to_local_exact(point),
             direction,
-            distance,
+            distance: reach.travelled + distance,
             tick: reach.tick,
         })
     }

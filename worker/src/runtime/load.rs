@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use nebula_api::{ContainerLoad, HoldLoad, TICK_BUCKETS, WorkerHeartbeat};
 use nebula_wire::{ContainerRef, TICK_SECONDS};
-use nebula_world::ContainerIndex;
 
+use super::Rest;
 use crate::stage::Vantage;
 
 /// Saturation follows about this many ticks, so that one slow tick turns nobody away.
@@ -16,6 +16,8 @@ const SATURATION_TICKS: f32 = 60.0;
 pub(crate) struct Load {
     saturation: f32,
     since_report: Period,
+    /// The containers that held an entity at the last report; a runtime one only if that was awake.
+    pub occupied: Vec<ContainerRef>,
 }
 
 #[derive(Default)]
@@ -25,7 +27,7 @@ struct Period {
     busy: Duration,
     /// The game's time in each container during the period's first tick. Timing every tick would cost too much.
     sample: BTreeMap<ContainerRef, Duration>,
-    crossings: BTreeMap<(ContainerIndex, ContainerIndex), u32>,
+    crossings: BTreeMap<(ContainerRef, ContainerRef), u32>,
 }
 
 impl Load {
@@ -41,7 +43,7 @@ impl Load {
         *self.since_report.sample.entry(container).or_default() += spent;
     }
 
-    pub fn count_crossing(&mut self, from: ContainerIndex, to: ContainerIndex) {
+    pub fn count_crossing(&mut self, from: ContainerRef, to: ContainerRef) {
         *self.since_report.crossings.entry((from, to)).or_default() += 1;
     }
 
@@ -57,19 +59,24 @@ impl Load {
     /// Ends the period, and returns a heartbeat with its tick histogram and each container's part in it.
     pub fn report(&mut self, vantage: Vantage<'_>) -> WorkerHeartbeat {
         let period = std::mem::take(&mut self.since_report);
-        let id = |container: ContainerIndex| vantage.world.containers()[usize::from(container)].id.clone();
-        let mut counts = BTreeMap::<ContainerRef, (u32, u32)>::new();
+        let id = |container: ContainerRef| vantage.world.lease_id(container).into_owned();
+        let (mut counts, mut lively) = (BTreeMap::<ContainerRef, (u32, u32)>::new(), BTreeSet::new());
         for entity in vantage.entities.owned.values() {
             let (entities, players) = counts.entry(entity.body.container).or_default();
             (*entities, *players) = (*entities + 1, *players + u32::from(entity.session.is_some()));
+            if !matches!(entity.rest, Rest::Asleep(_)) {
+                lively.insert(entity.body.container);
+            }
         }
+        let lively: BTreeSet<ContainerRef> =
+            lively.into_iter().map(|container| vantage.root(container)).collect();
 
         // A container gets the game's time that was sampled in it, and a share of the rest by head count.
         let mean = period.busy.as_secs_f32() / period.ticks.max(1) as f32;
         let sampled = period.sample.values().sum::<Duration>().as_secs_f32();
         let scale = if sampled > mean { mean / sampled } else { 1.0 };
         let each = (mean - sampled * scale) / vantage.entities.owned.len().max(1) as f32;
-        let (mut loads, mut holds) = (BTreeMap::<ContainerIndex, ContainerLoad>::new(), Vec::new());
+        let (mut loads, mut holds) = (BTreeMap::<ContainerRef, ContainerLoad>::new(), Vec::new());
         for (container, (entities, players)) in counts {
             let own = period.sample.get(&container).map_or(0.0, Duration::as_secs_f32) * scale;
             let tick_ms = (own + each * entities as f32) * 1000.0;
@@ -86,11 +93,16 @@ impl Load {
                 load.tick_ms += tick_ms;
             }
         }
+        // Thousands of instances can be asleep on one worker, and cost nothing to plan.
+        loads.retain(|container, _| {
+            matches!(container, ContainerRef::Static(_)) || lively.contains(container)
+        });
+        self.occupied = loads.keys().copied().collect();
         for ((from, to), count) in period.crossings {
             loads.entry(from).or_default().crossings.push((id(to), count));
         }
 
-        let mut groups = BTreeMap::<u32, BTreeSet<ContainerIndex>>::new();
+        let mut groups = BTreeMap::<u32, BTreeSet<ContainerRef>>::new();
         for body in vantage.entities.bodies().filter(|body| body.group != 0) {
             groups.entry(body.group).or_default().extend(vantage.find_root(body.container));
         }

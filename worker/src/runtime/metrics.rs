@@ -45,10 +45,16 @@ pub(crate) struct Metrics {
     pub recovery_seconds: Histogram,
     pub skipped_ticks: IntCounter,
     pub handovers: IntCounter,
+    pub sightings: IntCounter,
     pub caught_up_ticks: IntCounter,
     pub authority_gap_ticks: IntCounter,
     pub input_gap_ticks: IntCounter,
     pub game_panics: IntCounter,
+    pub refused_places: IntCounter,
+    pub portal_crossings: IntCounter,
+    pub portal_links: IntGauge,
+    /// Failed, and made.
+    pub journeys: [IntCounter; 2],
     pub entities: IntGauge,
     pub ghosts: IntGauge,
     pub players: IntGauge,
@@ -70,6 +76,8 @@ pub(crate) struct Metrics {
     pub oversized: IntCounter,
     pub forward_queue_full: IntCounter,
     pub mail_queue_full: IntCounter,
+    pub wishes_full: IntCounter,
+    pub links_full: IntCounter,
 }
 
 impl Metrics {
@@ -160,6 +168,7 @@ impl Metrics {
             ),
             skipped_ticks: set.counter("nebula_worker_skipped_ticks_total", "Ticks skipped through overload"),
             handovers: set.counter("nebula_handovers_total", "Entities handed to another worker"),
+            sightings: set.counter("nebula_worker_map_reports_total", "Reports sent for the dashboard's map"),
             caught_up_ticks: set.counter(
                 "nebula_caught_up_ticks_total",
                 "Ticks that passed while an entity was in flight, and were run on its arrival",
@@ -171,6 +180,17 @@ impl Metrics {
                 "Inputs that reached an entity's old worker in time, and missed their tick on the new one",
             ),
             game_panics: set.counter("nebula_worker_game_panics_total", "Calls into the game that panicked"),
+            refused_places: set.counter(
+                "nebula_worker_refused_places_total",
+                "Scopes and containers that the ledger refused",
+            ),
+            portal_crossings: set.counter("nebula_portal_crossings_total", "Entities taken through a portal"),
+            portal_links: set
+                .gauge("nebula_portal_links", "Links through the portals in this worker's containers"),
+            journeys: {
+                let all = set.counters("nebula_journeys_total", "Scripted moves that ended", "outcome");
+                ["failed", "made"].map(|outcome| all.with_label_values(&[outcome]))
+            },
             entities: set.gauge("nebula_worker_entities", "Entities owned"),
             ghosts: set.gauge("nebula_worker_ghosts", "Ghosts of other workers' entities"),
             players: set.gauge("nebula_worker_players", "Pawns owned"),
@@ -190,6 +210,8 @@ impl Metrics {
             oversized: drops.reason("oversized_state"),
             forward_queue_full: drops.reason("forward_queue_full"),
             mail_queue_full: drops.reason("call_queue_full"),
+            wishes_full: drops.reason("too_many_places"),
+            links_full: drops.reason("too_many_portal_links"),
             drops,
         }
     }

@@ -16,19 +16,24 @@ mod ghosts;
 mod handover;
 mod holds;
 mod inputs;
+mod journeys;
 mod lateral;
 mod leases;
 mod ledger;
 mod letters;
 mod load;
 mod metrics;
+mod observe;
 #[cfg_attr(not(feature = "physics"), path = "no_physics.rs")]
 mod physics;
+mod places;
+mod portals;
 mod post;
 mod publish;
 mod receive;
 mod requests;
 mod rest;
+mod retirement;
 mod saves;
 mod sessions;
 mod shadow;
@@ -50,12 +55,14 @@ pub(crate) use content::Contents;
 pub use content::{Done, Job};
 pub(crate) use entity::Entity;
 use foldhash::HashMap;
+pub(crate) use journeys::Journey;
 use nebula_api::ToLedger;
 use nebula_auth::Keyring;
 use nebula_peers::{Drops, Identity, Links, Topology};
 use nebula_transport::{Inbox, Outbox};
 use nebula_wire::{ContainerRef, FarEntry, Now, Role, StatePacket, Tick, TickClock, Wire, mix};
-use nebula_world::{ContainerIndex, World};
+use nebula_world::World;
+pub(crate) use places::{Places, Wish};
 pub(crate) use post::{Mail, Post};
 use prometheus::Registry;
 pub use requests::Task;
@@ -134,6 +141,9 @@ pub struct Worker {
     jobs: VecDeque<Job>,
     approach_seconds: f64,
     leases: leases::Leases,
+    places: places::Places,
+    portals: portals::Portals,
+    journeys: journeys::Journeys,
     to_ledger: VecDeque<ToLedger>,
     is_registered: bool,
     was_registered: bool,
@@ -152,6 +162,7 @@ pub struct Worker {
     shadowing: shadow::Shadowing,
     letters: letters::Letters,
     backend: backend::Backend,
+    watch: Option<observe::Watch>,
     requests: requests::Requests,
     directory: directory::Directory,
     players: sessions::Players,
@@ -205,6 +216,7 @@ impl Worker {
             holds: Default::default(),
             letters: Default::default(),
             backend: backend::Backend::new(&game),
+            watch: None,
             requests: Default::default(),
             directory: Default::default(),
             config,
@@ -216,6 +228,9 @@ impl Worker {
             topology: Default::default(),
             approach_seconds: 0.0,
             leases: Default::default(),
+            places: Default::default(),
+            portals: Default::default(),
+            journeys: Default::default(),
             to_ledger: Default::default(),
             is_registered: false,
             was_registered: false,
@@ -260,6 +275,7 @@ impl Worker {
         }
         self.tend_saves(now, self.tick != last);
         self.send_receipts();
+        self.report_sightings(now);
         if now.mono >= self.next_heartbeat {
             self.tidy(now);
             self.heartbeat(now);
@@ -290,7 +306,7 @@ impl Worker {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.topology.world().is_some() && !self.is_draining()
+        self.topology.atlas().is_some() && !self.is_draining()
     }
 
     pub fn is_finished(&self, now: Now) -> bool {
@@ -326,8 +342,8 @@ impl Worker {
     }
 
     fn look<'w>(&'w self, body: &'w Body, tick: Tick) -> Option<EntityRef<'w>> {
-        let vantage = Vantage { entities: &self.entities, world: self.topology.world()?, tick };
-        Some(EntityRef { body, pose: body.pose(), vantage, space: 0 })
+        let vantage = Vantage { entities: &self.entities, world: self.topology.atlas()?, tick };
+        Some(EntityRef { body, pose: body.pose(), vantage, space: 0, inward: None })
     }
 
     pub(crate) fn drops(&self) -> &Drops {
@@ -342,14 +358,10 @@ impl Worker {
         self.stop_by.is_some() || self.topology.worker(self.links.me.index).is_some_and(|row| row.draining)
     }
 
-    fn known_container(&self, container: ContainerRef) -> Option<ContainerIndex> {
-        let ContainerRef::Static(index) = container else { return None };
-        (usize::from(index) < self.topology.world()?.containers().len()).then_some(index)
-    }
-
     /// Whether an entity can be in it here: it is carried, or in the world as this worker knows it.
     fn is_placeable(&self, container: ContainerRef) -> bool {
-        matches!(container, ContainerRef::Carried(_)) || self.known_container(container).is_some()
+        matches!(container, ContainerRef::Carried(_))
+            || self.topology.atlas().is_some_and(|world| world.get(container).is_some())
     }
 
     /// Sends something after the entity that it is about.
@@ -365,6 +377,7 @@ impl Worker {
         self.handle_link_changes(now);
         self.tend_shadowing(now);
         self.expire_ghosts();
+        self.forget_old_wishes();
         self.expire_early_inputs();
         self.expire_sessions(now);
         self.advance_line(now, usize::MAX);
@@ -383,6 +396,7 @@ impl Worker {
             (&self.metrics.players, self.players.pawns.len()),
             (&self.metrics.waiting_players, self.arrivals.len()),
             (&self.metrics.leases, self.leases.count()),
+            (&self.metrics.portal_links, self.portals.count()),
             (&self.metrics.links, self.links.count()),
             (&self.metrics.requests, self.requests.under_way()),
         ] {

@@ -1,7 +1,7 @@
 //! In a build without the `physics` feature, no body is dynamic.
 
 use nebula_wire::Tick;
-use nebula_world::World;
+use nebula_world::Atlas;
 
 use super::Entity;
 use crate::sdk::Game;
@@ -16,5 +16,5 @@ impl Physics {
 
     pub fn enlist(&mut self, _: usize, _: &Entity) {}
 
-    pub fn step(&mut self, _: &mut Entities, _: &World, _: Tick, _: bool) {}
+    pub fn step(&mut self, _: &mut Entities, _: &Atlas, _: Tick, _: bool) {}
 }

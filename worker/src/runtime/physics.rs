@@ -3,11 +3,11 @@
 use foldhash::HashSet;
 use nebula_physics::{Body, Simulation};
 use nebula_wire::{TICK_SECONDS, Tick};
-use nebula_world::World;
+use nebula_world::Atlas;
 
 use super::Entity;
 use crate::sdk::Game;
-use crate::stage::{self, Entities, Kinematics, space_of};
+use crate::stage::{self, Entities, Kinematics, Space, Vantage, carrier_of, proxies};
 
 /// How far beyond its own movement a dynamic body looks for what it could meet.
 const MARGIN_METRES: f32 = 0.5;
@@ -18,13 +18,17 @@ pub(crate) struct Physics {
     past: Simulation,
     due: Vec<usize>,
     bodies: Vec<Body>,
-    listed: HashSet<(u64, u64)>,
+    listed: HashSet<(Space, u64)>,
 }
 
-fn describe(body: &stage::Body, space: u64, motion: Kinematics) -> Body {
+fn describe(body: &stage::Body, space: Space, motion: Kinematics) -> Body {
+    let (scope, space) = match space {
+        Space::Open(scope) => (scope, 0),
+        Space::Hold(carrier) => (0, carrier),
+    };
     let Kinematics { frame, velocity, spin } = motion;
     let (id, shape, rotation) = (body.id, body.prefab.shape, frame.rotation.as_quat());
-    Body { id, space, shape, dynamic: None, position: frame.origin, rotation, velocity, spin }
+    Body { id, scope, space, shape, dynamic: None, position: frame.origin, rotation, velocity, spin }
 }
 
 impl Physics {
@@ -41,13 +45,13 @@ impl Physics {
         }
     }
 
-    pub fn step(&mut self, entities: &mut Entities, world: &World, tick: Tick, is_past: bool) {
+    pub fn step(&mut self, entities: &mut Entities, world: &Atlas, tick: Tick, is_past: bool) {
         let had_bodies = !self.bodies.is_empty();
         self.due.retain(|index| entities.owned[*index].is_dynamic());
         self.bodies.clear();
         self.listed.clear();
         for body in self.due.iter().map(|index| &entities.owned[*index].body) {
-            let (space, motion) = (space_of(body.container), body.pose().in_space(world));
+            let (space, motion) = (Space::of(body.container, world), body.pose().in_space(world));
             self.listed.insert((space, body.id));
             self.bodies.push(Body { dynamic: body.prefab.material, ..describe(body, space, motion) });
         }
@@ -63,7 +67,7 @@ impl Physics {
         for (index, stepped) in self.due.drain(..).zip(&self.bodies) {
             let entity = &mut entities.owned[index];
             let mut motion = entity.body.pose().in_space(world);
-            let before = describe(&entity.body, stepped.space, motion);
+            let before = describe(&entity.body, Space::of(entity.body.container, world), motion);
             let state = |it: &Body| (it.position, it.rotation, it.velocity, it.spin);
             if state(&before) != state(stepped) {
                 (motion.frame.origin, motion.frame.rotation) =
@@ -75,14 +79,17 @@ impl Physics {
         }
     }
 
-    fn list_surroundings(&mut self, dynamic: usize, entities: &Entities, world: &World, tick: Tick) {
-        let Body { space, position, velocity, .. } = self.bodies[dynamic];
-        if let Some(carrier) = entities.body(space).filter(|_| self.listed.insert((space, space))) {
+    fn list_surroundings(&mut self, dynamic: usize, entities: &Entities, world: &Atlas, tick: Tick) {
+        let (Body { position, velocity, .. }, entity) =
+            (self.bodies[dynamic], &entities.owned[self.due[dynamic]]);
+        let (space, carrier) = (Space::of(entity.body.container, world), carrier_of(entity.body.container));
+        if let Some(carrier) = entities.body(carrier).filter(|_| self.listed.insert((space, carrier))) {
             self.bodies.push(describe(carrier, space, Kinematics::STILL));
         }
-        let reach = entities.owned[self.due[dynamic]].body.prefab.reach;
-        let radius = reach + velocity.length() * TICK_SECONDS + MARGIN_METRES;
-        for id in entities.around(space, position, radius.into(), true) {
+        let radius = f64::from(entity.body.prefab.reach + velocity.length() * TICK_SECONDS + MARGIN_METRES);
+        let openings = entity.portals.openings();
+        let own = entities.around(space, position, radius, true).into_iter();
+        for id in own.chain(proxies(openings, entities, position, radius, true)) {
             if self.listed.contains(&(space, id)) {
                 continue;
             }
@@ -90,10 +97,16 @@ impl Physics {
             let has_run =
                 entities.owned.get(&id).is_some_and(|it| it.last_tick == tick && it.has_sound_pose());
             let pose = if has_run { other.pose() } else { other.history.nearest(tick) };
-            let gap = pose.position_in_space(world).distance(position) - f64::from(other.prefab.reach);
-            if space_of(pose.container) == space && gap <= radius.into() {
+            let motion = match (Vantage { entities, world, tick }).opening_to(openings, other) {
+                _ if Space::of(pose.container, world) == space => pose.in_space(world),
+                Some(opening) if carrier_of(pose.container) == 0 => {
+                    pose.in_space(world).across(&opening.inward)
+                }
+                _ => continue,
+            };
+            if motion.frame.origin.distance(position) - f64::from(other.prefab.reach) <= radius {
                 self.listed.insert((space, id));
-                self.bodies.push(describe(other, space, pose.in_space(world)));
+                self.bodies.push(describe(other, space, motion));
             }
         }
     }

@@ -31,6 +31,7 @@ pub(crate) enum Mail {
         asked: Option<u64>,
     },
     Notice {
+        scope: u64,
         centre: DVec3,
         radius: f64,
         call: Packed,
@@ -50,6 +51,8 @@ pub(crate) enum Mail {
     /// It has been tested against this worker's entities.
     Strike(Strike),
     Store(super::StoreMail),
+    Wish(super::Wish),
+    Journey(Box<super::Journey>),
 }
 
 #[derive(Default)]
@@ -92,18 +95,20 @@ impl Worker {
                         let letter = Letter::new(self.here(from), call, Enclosure::Message, asked);
                         self.address_letter(now, to, letter);
                     }
-                    Mail::Notice { centre, radius, call, sequenced, query } => {
-                        let workers = self.workers_around(centre, radius + AREA_MARGIN_METRES);
+                    Mail::Notice { scope, centre, radius, call, sequenced, query } => {
+                        let workers = self.workers_around(scope, centre, radius + AREA_MARGIN_METRES);
                         let query = query.map(|(from, id)| Query {
                             from: self.here(from),
                             id,
                             of: workers.len() as u16,
                         });
-                        let notice = Notice::new(&call, query);
+                        let notice = Notice::new(scope, &call, query);
                         workers
                             .into_iter()
                             .for_each(|worker| self.send_notice(now, worker, &notice, sequenced));
                     }
+                    Mail::Wish(wish) => self.wish(wish),
+                    Mail::Journey(journey) => self.begin_journey(*journey),
                     Mail::Store(mail) => self.on_store_mail(mail),
                     Mail::Request { from, id, call } => self.start_request(now, self.here(from), id, call),
                     Mail::Response { to, id, response } => self.respond(now, to, id, response),
@@ -123,18 +128,17 @@ impl Worker {
     }
 
     /// A part of the area that nobody has counts as worker 0.
-    fn workers_around(&self, centre: DVec3, radius: f64) -> BTreeSet<u16> {
+    fn workers_around(&self, scope: u64, centre: DVec3, radius: f64) -> BTreeSet<u16> {
         let mut workers = BTreeSet::new();
-        if let Some(world) = self.topology.world().filter(|_| centre.is_finite()) {
+        if let Some(world) = self.topology.atlas().filter(|_| centre.is_finite()) {
             let mut add = |container| {
                 let holder = self.topology.holder(container);
                 workers.extend(holder.outgoing.into_iter().chain([holder.worker.unwrap_or(0)]));
             };
-            add(world.container_at(centre));
-            world.overlapping(centre - radius, centre + radius, add);
+            world.container_at(scope, centre).into_iter().for_each(&mut add);
+            world.overlapping(scope, centre - radius, centre + radius, add);
         }
-        let holds = self.holds.leased.iter().filter(|(_, at, size)| at.distance(centre) <= size + radius);
-        workers.extend(holds.map(|(worker, ..)| *worker));
+        workers.extend(self.holds.leased_near(scope, centre, radius));
         workers.extend(workers.is_empty().then_some(0));
         workers
     }
@@ -157,8 +161,9 @@ impl Worker {
     pub(super) fn on_notice(&mut self, now: Now, notice: &Notice<'_>) {
         let (game, route) = (self.game.clone(), notice.query.map_or(Route::Notice, |_| Route::Query));
         let handler = game.handlers.of_area(route, (notice.behavior, notice.method_hash));
-        let answer = handler.zip(self.topology.world().cloned()).and_then(|(handle, world)| {
-            self.with_scene(self.tick, &world, |mut scene| handle(&mut scene, notice.args))?.ok()
+        let answer = handler.zip(self.topology.atlas().cloned()).and_then(|(handle, world)| {
+            let site = world.authored(notice.scope).next()?;
+            self.with_scene(self.tick, site, &world, |mut scene| handle(&mut scene, notice.args))?.ok()
         });
         if answer.is_none() {
             self.metrics.bad_call.inc();
@@ -176,7 +181,7 @@ impl Worker {
     }
 
     pub(super) fn on_strike(&mut self, now: Now, mut strike: Strike) {
-        if let Some(world) = self.topology.world() {
+        if let Some(world) = self.topology.atlas() {
             let tick = strike.reach.tick;
             strike.search(Vantage { entities: &self.entities, world, tick }, self.links.me.index);
         }
@@ -194,6 +199,9 @@ impl Worker {
             self.metrics.forward_queue_full.inc();
             strike.visited.push(next);
         }
+        if let Some(onward) = strike.onward.filter(|_| strike.victims.is_empty()) {
+            return self.on_strike(now, Strike::new(strike.from, onward, strike.call));
+        }
         for victim in strike.victims {
             let claim = Letter::new(strike.from, strike.call.clone(), Enclosure::Hit(strike.reach), None);
             self.send_letter(now, victim, claim);
@@ -201,15 +209,15 @@ impl Worker {
     }
 
     fn next_in_reach(&self, strike: &Strike) -> Option<u16> {
-        let (world, reach) = (self.topology.world()?, strike.reach);
+        let (world, reach) = (self.topology.atlas()?, strike.reach);
         let is_new = |worker: &u16| *worker != 0 && !strike.visited.contains(worker);
         if !reach.is_ray() {
-            return self.workers_around(reach.origin, reach.range).into_iter().find(is_new);
+            return self.workers_around(reach.scope, reach.origin, reach.range).into_iter().find(is_new);
         }
         let mut along = 0.0_f64;
         loop {
             let point = reach.origin + reach.direction * along.min(strike.length);
-            let container = world.container_at(point);
+            let container = world.container_at(reach.scope, point)?;
             let holder = self.topology.holder(container);
             let next = holder.outgoing.into_iter().chain(holder.worker).find(is_new);
             if next.is_some() || along >= strike.length {

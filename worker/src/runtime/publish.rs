@@ -7,14 +7,14 @@ use nebula_wire::mesh::{InputCopies, MeshMessage, PlayerView};
 use nebula_wire::{
     ContainerRef, EncodeError, EntityDespawn, EntityForget, EntityRpc, EntryHeader, FarEntities, FarEntry,
     FarState, Fields, Grid, Message, OwnerState, StateEntry, StatePacket, TICK_RATE, Tick, Transform, Writer,
-    to_half3,
+    scope_salt, to_half3,
 };
-use nebula_world::World;
+use nebula_world::Atlas;
 
 use super::simulate::guard;
 use super::subscriptions::GatewaySet;
 use super::{Entity, Worker, fields};
-use crate::stage::{Vantage, space_of};
+use crate::stage::{Vantage, carrier_of};
 
 /// After its last change an entity sends its pose once more, reliably, in case that change was lost.
 const SETTLE_TICKS: u64 = 30;
@@ -43,20 +43,27 @@ impl Worker {
         index: usize,
         tick: Tick,
         position: DVec3,
-        world: &World,
+        world: &Atlas,
     ) -> Result<(), EncodeError> {
         let fields =
             fields::publish(&mut self.entities.owned[index], tick, &mut self.links, &mut self.scratch);
-        let announced = self.update_watchers(index, position);
+        let announced = self.update_watchers(index, position, world);
         self.publish_pose(index, tick);
         self.publish_calls(index);
         self.publish_far(index, tick, world);
         fields.and(announced).and(self.publish_owner_state(index))
     }
 
-    fn update_watchers(&mut self, index: usize, position: DVec3) -> Result<(), EncodeError> {
+    #[inline]
+    pub(super) fn scope_of(&self, index: usize, world: &Atlas) -> u64 {
+        let entity = &self.entities.owned[index];
+        Vantage { entities: &self.entities, world, tick: entity.last_tick }.scope(entity.body.container)
+    }
+
+    fn update_watchers(&mut self, index: usize, position: DVec3, world: &Atlas) -> Result<(), EncodeError> {
+        let salt = scope_salt(self.scope_of(index, world));
         let entity = &mut self.entities.owned[index];
-        let (region, holding) = (Grid::STANDARD.region(position), entity.watchers.holding);
+        let (region, holding) = (Grid::STANDARD.region(position) ^ salt, entity.watchers.holding);
         let valid_for = Some((region, self.subscriptions.version()));
         if let Some(session) = entity.session.as_mut().filter(|session| session.away.is_none())
             && (entity.reannounce || session.sent_view.as_ref() != Some(&session.view))
@@ -74,13 +81,13 @@ impl Worker {
                 &MeshMessage::View(view),
             );
         }
-        let (id, carrier) = (entity.body.id, space_of(entity.body.container));
+        let (id, carrier) = (entity.body.id, carrier_of(entity.body.container));
         let is_alone = carrier == 0 && entity.body.prefab.hold.is_none();
         if is_alone && entity.watchers.valid_for == valid_for && !entity.reannounce {
             return Ok(());
         }
 
-        let mut wanted = self.subscriptions.wanting(entity, region);
+        let mut wanted = self.subscriptions.wanting(entity, region, salt);
         if !is_alone {
             // Whoever is aboard a carrier gets it, and whoever gets it gets all that is aboard.
             let aboard = |carrier| self.holds.gateways.get(&carrier).copied().unwrap_or_default();
@@ -214,7 +221,7 @@ impl Worker {
         Ok(())
     }
 
-    fn publish_far(&mut self, index: usize, tick: Tick, world: &World) {
+    fn publish_far(&mut self, index: usize, tick: Tick, world: &Atlas) {
         let entity = &self.entities.owned[index];
         let Some(far) = entity.body.prefab.relevance.far.filter(|_| !entity.despawned) else { return };
         let body = &entity.body;
@@ -225,6 +232,7 @@ impl Worker {
             return;
         }
         let motion = Vantage { entities: &self.entities, world, tick }.in_world(&body.pose());
+        let scope = self.scope_of(index, world);
         let entity = &mut self.entities.owned[index];
         let body = &entity.body;
         entity.watchers.far_period = period;
@@ -234,12 +242,12 @@ impl Worker {
             far_radius: far.radius,
             far_rate: far.updates_per_second,
             owner_client_id: Some(body.owner).filter(|owner| *owner != 0),
-            instance_id: None,
+            instance_id: Some(scope).filter(|scope| *scope != 0),
             position: motion.frame.origin,
             rotation: motion.frame.rotation.as_quat().into(),
             velocity: to_half3(motion.velocity),
         };
-        let near = self.subscriptions.focused_near(state.position, far.radius.into());
+        let near = self.subscriptions.focused_near(scope_salt(scope), state.position, far.radius.into());
         let left = std::mem::replace(&mut entity.watchers.far, near) & !near;
         for (gateways, state) in [(near, Some(state)), (left, None)] {
             for slot in gateways.slots() {

@@ -43,6 +43,7 @@ impl Worker {
                 }
                 LinkChange::Up(Peer::Gateway(slot)) => {
                     self.subscriptions.open(slot);
+                    self.announce_links_to(slot);
                     self.relink_sessions(now);
                 }
                 LinkChange::Down(Peer::Gateway(slot)) => {
@@ -96,6 +97,13 @@ impl Worker {
                             self.courier.on_kept(worker, number);
                         }
                     }
+                    Some(Lateral::Knock(knock)) if let Peer::Worker(worker) = from => {
+                        self.on_knock(worker, knock)
+                    }
+                    Some(Lateral::Adjacency(news)) if let Peer::Worker(worker) = from => {
+                        self.on_adjacency(worker, news)
+                    }
+                    Some(Lateral::Travellers(travellers)) => self.on_travellers(travellers),
                     Some(Lateral::Strike(strike)) => self.on_strike(now, strike),
                     Some(Lateral::Notice(notice)) => self.on_notice(now, &notice),
                     Some(Lateral::Summons(summons)) if let Peer::Worker(worker) = from => {
@@ -113,6 +121,13 @@ impl Worker {
             (Peer::Worker(worker), Message::AuthorityTransfer(transfer)) => {
                 self.adopt(now, worker, &transfer, bytes)?
             }
+            (Peer::Gateway(_), Message::PortalWarm(warm)) => self.portals.on_warm(&warm),
+            (Peer::Worker(_), Message::PortalHandoff(handoff)) => self.on_link_handoff(handoff),
+            (Peer::Worker(worker), Message::InstanceReady(ready)) if ready.link_id != 0 => {
+                self.portals.on_far_ready(worker, &ready)
+            }
+            (Peer::Worker(_), Message::InstancePrepare(request)) => self.on_prepare(request),
+            (_, Message::InstanceReady(ready)) => self.journeys.on_ready(from, &ready),
             (Peer::Worker(_), Message::AuthorityRpc(call)) => self.on_authority_call(now, &call)?,
             (Peer::Worker(_), Message::AuthorityRpcReply(reply)) => self.on_reply(now, &reply),
             (Peer::Worker(worker), message) => self.on_ghost_message(now, worker, message)?,

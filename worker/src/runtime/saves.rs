@@ -8,6 +8,7 @@ mod parts;
 mod queue;
 pub(super) mod record;
 mod restore;
+mod wakes;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -16,7 +17,7 @@ use foldhash::HashMap;
 use nebula_api::{Archived, Receipt, SaveBatch, SavedEntity, StoreMark, ToLedger};
 use nebula_peers::{Drops, MetricSet};
 use nebula_wire::{Now, TICK_RATE, Tick};
-use nebula_world::World;
+use nebula_world::Atlas;
 use prometheus::{IntCounter, IntCounterVec, IntGauge};
 
 pub(super) use self::commits::Summons;
@@ -59,6 +60,7 @@ pub(crate) struct Saves {
 
     strays: VecDeque<SavedEntity>,
     probes: restore::Probes,
+    wakes: wakes::Wakes,
     pub logins: logins::Logins,
     parts: parts::Parts,
     commits: commits::Commits,
@@ -117,6 +119,8 @@ enum Custody {
     Worker(u16),
     /// It waits in the store to be restored.
     Nobody,
+    /// It stays in the store until its container is opened again.
+    Stored,
     Ended,
 }
 
@@ -147,7 +151,7 @@ impl Worker {
 
     /// Called between ticks.
     pub(super) fn tend_saves(&mut self, now: Now, has_ticked: bool) {
-        if let Some(world) = self.topology.world().cloned().filter(|_| has_ticked) {
+        if let Some(world) = self.topology.atlas().cloned().filter(|_| has_ticked) {
             self.restore_strays(&world);
             self.checkpoint(&world);
             let queue = &self.saves.queue;
@@ -174,7 +178,7 @@ impl Worker {
     }
 
     /// Saves an entity with the next batch. None if it is not persistent, or cannot be saved.
-    pub(super) fn save_now(&mut self, index: usize, world: &World) -> Option<Ticket> {
+    pub(super) fn save_now(&mut self, index: usize, world: &Atlas) -> Option<Ticket> {
         let id = self.entities.owned[index].body.id;
         self.saves.digests.remove(&id);
         let ticket = self.save(index, self.custody_of(index), world)?;
@@ -192,12 +196,12 @@ impl Worker {
     }
 
     /// Called as an entity is about to go to another worker, which from then on answers for it.
-    pub(super) fn save_departure(&mut self, index: usize, worker: u16, world: &World) {
+    pub(super) fn save_departure(&mut self, index: usize, worker: u16, world: &Atlas) {
         self.save(index, Custody::Worker(worker), world);
     }
 
     /// Called as an entity is about to be removed. A player's state stays in the store, and another's is deleted.
-    pub(super) fn save_end(&mut self, id: u64, world: &World) {
+    pub(super) fn save_end(&mut self, id: u64, world: &Atlas) {
         let index = self.entities.owned.get_index_of(&id).expect("it ends once");
         self.save(index, Custody::Ended, world);
         // Their next login waits only so long for it.
@@ -207,17 +211,32 @@ impl Worker {
     }
 
     /// Makes the last save of an entity that a dead worker despawned, as that worker's may have died with it.
-    pub(super) fn save_buried(&mut self, entity: Entity, world: &World) {
+    pub(super) fn save_buried(&mut self, entity: Entity, world: &Atlas) {
         self.save_absent(entity, Custody::Ended, world);
+    }
+
+    /// Called as an entity is about to be removed with its container.
+    pub(super) fn save_retired(&mut self, index: usize, world: &Atlas) {
+        self.save(index, Custody::Stored, world);
+    }
+
+    /// As [`Worker::save_buried`], for an entity that was removed with its container.
+    pub(super) fn save_stored(&mut self, entity: Entity, world: &Atlas) {
+        self.save_absent(entity, Custody::Stored, world);
+    }
+
+    /// Whether saved entities have come, and are not in play yet.
+    pub(super) fn is_restoring(&self) -> bool {
+        !self.saves.strays.is_empty()
     }
 
     /// Saves a dead worker's entity that is not to be played. The store's own copy could be from before a trade with
     /// one that is.
-    pub(super) fn save_withheld(&mut self, entity: Entity, world: &World) {
+    pub(super) fn save_withheld(&mut self, entity: Entity, world: &Atlas) {
         self.save_absent(entity, Custody::Nobody, world);
     }
 
-    fn save_absent(&mut self, entity: Entity, custody: Custody, world: &World) {
+    fn save_absent(&mut self, entity: Entity, custody: Custody, world: &Atlas) {
         let id = entity.body.id;
         if entity.body.prefab.is_persistent && !self.entities.owned.contains_key(&id) {
             let index = self.entities.insert(entity, world);
@@ -227,7 +246,7 @@ impl Worker {
     }
 
     /// Queues a save, unless the entity stays here and is as it was last saved.
-    fn save(&mut self, index: usize, custody: Custody, world: &World) -> Option<Ticket> {
+    fn save(&mut self, index: usize, custody: Custody, world: &Atlas) -> Option<Ticket> {
         let body = &self.entities.owned[index].body;
         if !body.prefab.is_persistent {
             return None;
@@ -251,7 +270,7 @@ impl Worker {
             self.note_unsavable(index);
             return None;
         };
-        if !self.saves.queue.push(row, custody == Custody::Ended, self.tick) {
+        if !self.saves.queue.push(row, matches!(custody, Custody::Ended | Custody::Stored), self.tick) {
             self.saves.digests.remove(&id);
             self.metrics.saves.buffer_full.inc();
             return None;
@@ -269,7 +288,7 @@ impl Worker {
         }
     }
 
-    fn checkpoint(&mut self, world: &World) {
+    fn checkpoint(&mut self, world: &Atlas) {
         if let Flush::Asked(round) = self.saves.flush
             && self.saves.strays.is_empty()
             && !self.is_recovering()
@@ -320,7 +339,7 @@ impl Worker {
     fn close_saves(&mut self) {
         self.saves.is_closed = true;
         self.saves.lap.clear();
-        if let Some(world) = self.topology.world().cloned() {
+        if let Some(world) = self.topology.atlas().cloned() {
             (0..self.entities.owned.len()).for_each(|index| _ = self.save(index, Custody::Here, &world));
         }
     }
@@ -340,8 +359,9 @@ impl Worker {
         };
         let (logins, probes, parts) =
             (self.due_logins(), self.saves.probes.take_wanted(), self.wanted_parts());
-        if saves.is_empty() && flushed.is_none() && logins.is_empty() && probes.is_empty() && parts.is_empty()
-        {
+        let wakes = self.saves.wakes.take_wanted();
+        let asks = logins.len() + probes.len() + parts.len() + wakes.len();
+        if saves.is_empty() && flushed.is_none() && asks == 0 {
             return None;
         }
         let Saves { batches, mark, reasserts, flush, .. } = &mut self.saves;
@@ -353,6 +373,7 @@ impl Worker {
             saves,
             logins,
             probes,
+            wakes,
             parts,
             flushed,
         };
@@ -405,5 +426,8 @@ impl Worker {
         self.fill_parts(receipt.parts);
         self.resume_commands();
         self.finish_logins(now, &request.logins, receipt.logins);
+        if self.saves.wakes.note_answers(request.wakes, receipt.woken, self.tick) {
+            self.tend_leases(now);
+        }
     }
 }

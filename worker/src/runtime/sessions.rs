@@ -8,7 +8,8 @@ use nebula_peers::Peer;
 use nebula_transport::Delivery;
 use nebula_wire::mesh::{ForwardedClaim, GatewayKey, MeshMessage, View};
 use nebula_wire::{
-    DespawnPlayer, EndSession, EntityRedirect, KickPlayer, Message, Now, Orphan, OrphanKind, SpawnPlayer,
+    ContainerRef, DespawnPlayer, EndSession, EntityRedirect, KickPlayer, Message, Now, Orphan, OrphanKind,
+    SpawnPlayer,
 };
 
 use super::calls::CallOrder;
@@ -200,7 +201,10 @@ impl Worker {
         }
         let Some(entity) = self.players.pawns.get(&client_id).and_then(|id| self.entities.owned.get_mut(id))
         else {
-            if self.players.strayed.get(&client_id).is_some_and(|until| now.mono < *until) {
+            // With no container, a claim is only for a pawn that there is.
+            if claim.container == ContainerRef::None
+                || self.players.strayed.get(&client_id).is_some_and(|until| now.mono < *until)
+            {
                 return self.metrics.stale.inc();
             }
             return self.arrive(now, gateway, claim);

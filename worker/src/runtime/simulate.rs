@@ -2,8 +2,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use nebula_wire::{Now, OrphanKind, TICK_PERIOD, Tick, mix};
-use nebula_world::World;
+use nebula_wire::{ContainerRef, Now, OrphanKind, TICK_PERIOD, Tick, mix};
+use nebula_world::Atlas;
 
 use super::Worker;
 use super::metrics::Metrics;
@@ -45,7 +45,7 @@ impl Worker {
     /// Runs the next tick, if it is due.
     pub(super) fn run_due_tick(&mut self, now: Now) {
         let present = self.clock.tick();
-        let Some(world) = self.topology.world().cloned() else { return self.tick = present };
+        let Some(world) = self.topology.atlas().cloned() else { return self.tick = present };
         if present <= self.tick {
             return;
         }
@@ -68,8 +68,11 @@ impl Worker {
         laps[2] = (self.config.stopwatch)();
         self.deliver_mail(now);
         self.tend_commits(now, &world);
+        self.tend_journeys(now, &world);
         laps[3] = (self.config.stopwatch)();
         self.conclude(now, tick, &world);
+        self.tend_places(now, &world);
+        self.tend_links(now, &world);
         self.end_publishing(tick);
         self.send_frame(now, tick, &world);
         laps[4] = (self.config.stopwatch)();
@@ -95,7 +98,7 @@ impl Worker {
 
     /// Runs the ticks that passed while entities were on their way here, each for all of them before the next,
     /// so that those which came together meet as they would have.
-    fn catch_up(&mut self, present: Tick, world: &World) {
+    fn catch_up(&mut self, present: Tick, world: &Atlas) {
         let most = if self.config.safeguards.catch_up { Self::MAX_CATCH_UP_TICKS } else { 1 };
         let (earliest, mut late) = (Tick(present.0 - most as u64), Vec::new());
         loop {
@@ -123,7 +126,7 @@ impl Worker {
         }
     }
 
-    fn simulate(&mut self, tick: Tick, world: &World) {
+    fn simulate(&mut self, tick: Tick, world: &Atlas) {
         let stopwatch = self.load.wants_sample().then_some(self.config.stopwatch);
         let mut lap = stopwatch.map(|read| read());
         for index in 0..self.entities.owned.len() {
@@ -133,11 +136,13 @@ impl Worker {
                 self.load.count_sample(self.entities.owned[index].body.container, *lap - before);
             }
         }
-        self.with_scene(tick, world, |mut scene| (scene.game.after_tick)(&mut scene));
+        self.with_scene(tick, ContainerRef::Static(0), world, |mut scene| {
+            (scene.game.after_tick)(&mut scene)
+        });
     }
 
     #[inline]
-    pub(super) fn step(&mut self, index: usize, tick: Tick, world: &World) {
+    pub(super) fn step(&mut self, index: usize, tick: Tick, world: &Atlas) {
         let entity = &mut self.entities.owned[index];
         // An entity from a worker that is ahead of this one has had the tick already.
         if entity.last_tick >= tick {
@@ -174,7 +179,7 @@ impl Worker {
     pub(super) fn with_state<T>(
         &mut self,
         index: usize,
-        world: &World,
+        world: &Atlas,
         run: impl FnOnce(&mut dyn AnyState, Scene<'_>) -> T,
     ) -> Option<T> {
         let entity = &mut self.entities.owned[index];
@@ -198,7 +203,7 @@ impl Worker {
         occasion: Occasion<'_>,
     ) -> bool {
         let (game, prefab) = (self.game.clone(), self.entities.owned[index].body.prefab.id);
-        let found = game.handlers.of_entity(prefab, method, &occasion).zip(self.topology.world().cloned());
+        let found = game.handlers.of_entity(prefab, method, &occasion).zip(self.topology.atlas().cloned());
         let Some((handle, world)) = found else { return false };
         // Two calls on one tick must not roll the same dice.
         self.random = mix(self.random);
@@ -209,37 +214,41 @@ impl Worker {
         self.with_state(index, &world, run) != Some(false)
     }
 
-    /// Runs game code that belongs to no entity. None if it panicked.
+    /// Runs game code that belongs to no entity, in the scope of `site`. None if it panicked.
     pub(super) fn with_scene<T>(
         &mut self,
         tick: Tick,
-        world: &World,
+        site: ContainerRef,
+        world: &Atlas,
         run: impl FnOnce(Scene<'_>) -> T,
     ) -> Option<T> {
         self.random = mix(self.random);
-        self.guarded(tick, world, self.random, None, run)
+        self.guarded(tick, world, self.random, None, |scene| run(Scene { site, ..scene }))
     }
 
     #[inline]
     fn guarded<T>(
         &mut self,
         tick: Tick,
-        world: &World,
+        world: &Atlas,
         salt: u64,
         running: Option<usize>,
         run: impl FnOnce(Scene<'_>) -> T,
     ) -> Option<T> {
-        let Self { entities, post, contents, game, backend, .. } = self;
+        let Self { entities, post, contents, game, backend, places, topology, .. } = self;
         let scene = Scene {
             entities,
             post,
             contents,
+            places,
+            topology,
             settings: backend.settings.as_deref(),
             world,
             game,
             tick,
             random: mix(salt) ^ tick.0,
             running,
+            site: ContainerRef::None,
         };
         guard(&self.metrics, || run(scene))
     }

@@ -92,6 +92,8 @@ pub(crate) struct Subscriptions {
 /// What gateways clamp an entity's radius to, plus the margins within which they keep and expect it.
 const MAX_RADIUS: f32 = 1024.0;
 const RADIUS_MARGIN: f32 = 48.0;
+/// A focus does not say what scope it is in, but few of another's seem this near. Gateways sort out those that do.
+const SCOPE_RADIUS: f32 = 1e6;
 
 impl Subscriptions {
     #[inline]
@@ -150,19 +152,19 @@ impl Subscriptions {
         Ok(named)
     }
 
-    /// The gateways that should hold an entity that is in `region`.
-    pub fn wanting(&self, entity: &Entity, region: u64) -> GatewaySet {
-        if entity.body.prefab.relevance.always {
+    /// The gateways that should hold an entity that is in `region`, of the scope with that salt.
+    pub fn wanting(&self, entity: &Entity, region: u64, salt: u64) -> GatewaySet {
+        let relevance = entity.body.prefab.relevance;
+        if relevance.always && salt == 0 {
             return self.linked();
         }
-        let in_sight = entity.body.prefab.relevance.radius.map(|radius| {
+        let radius =
+            if relevance.always { Some(SCOPE_RADIUS) } else { relevance.radius.map(|it| it.min(MAX_RADIUS)) };
+        let in_sight = radius.map(|radius| {
             // From anywhere in the region, since this is not asked again until the entity leaves it.
-            let (min, max) = Grid::STANDARD.bounds(region);
+            let (min, max) = Grid::STANDARD.bounds(region ^ salt);
             let half = (max - min).with_y(0.0) / 2.0;
-            self.focused_near(
-                min.with_y(0.0) + half,
-                f64::from(radius.min(MAX_RADIUS) + RADIUS_MARGIN) + half.length(),
-            )
+            self.focused_near(salt, min.with_y(0.0) + half, f64::from(radius + RADIUS_MARGIN) + half.length())
         });
         let sets =
             [self.by_region.get(&region).copied(), self.by_entity.get(&entity.body.id).copied(), in_sight];
@@ -175,9 +177,10 @@ impl Subscriptions {
         self.by_entity.get(&id).copied().unwrap_or_default()
     }
 
-    pub fn focused_near(&self, point: DVec3, radius: f64) -> GatewaySet {
+    /// Another scope's focus, with this one's salt taken out, is as good as anywhere in 2^64 regions.
+    pub fn focused_near(&self, salt: u64, point: DVec3, radius: f64) -> GatewaySet {
         let is_near = |held: &Subscription| {
-            held.foci.iter().any(|focus| Grid::STANDARD.distance(*focus, point) <= radius)
+            held.foci.iter().any(|focus| Grid::STANDARD.distance(focus ^ salt, point) <= radius)
         };
         let near = self.gateways.iter().filter(|(_, held)| is_near(held));
         near.fold(GatewaySet::default(), |set, (slot, _)| set | GatewaySet::of(Some(*slot)))

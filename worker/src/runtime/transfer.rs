@@ -8,7 +8,7 @@ use nebula_wire::{
     AuthorityTransfer, ContainerRef, DecodeError, EncodeError, EntityFlags, HandoverChunks, Message, Now,
     Reader, Tick, Wire, Writer, wire_structs,
 };
-use nebula_world::{Frame, World};
+use nebula_world::{Atlas, Frame};
 
 use super::departures::Leaving;
 use super::errands::Errands;
@@ -41,6 +41,8 @@ wire_structs! {
     }
 
     pub(super) struct Ashore {
+/// Any container of its scope.
+near: ContainerRef,
         position: DVec3,
         rotation: Quat,
         velocity: Vec3,
@@ -67,20 +69,28 @@ impl Worker {
         index: usize,
         leaving: Leaving,
         detail: Detail,
-        world: &World,
+        world: &Atlas,
         out: &mut Vec<u8>,
     ) -> Result<(), EncodeError> {
         let entity = &self.entities.owned[index];
         let (body, session) = (&entity.body, entity.session.as_deref());
         let (lease_epoch, ashore) = match body.container {
-            ContainerRef::Static(container) => {
+            container @ (ContainerRef::Static(_) | ContainerRef::Runtime(_)) => {
                 let holder = self.topology.holder(container);
                 (if holder.worker == Some(leaving.worker) { holder.epoch } else { 0 }, None)
             }
             _ => {
                 let vantage = Vantage { entities: &self.entities, world, tick: entity.last_tick };
                 let Kinematics { frame, velocity, .. } = vantage.in_world(&body.pose());
-                (0, Some(Ashore { position: frame.origin, rotation: frame.rotation.as_quat(), velocity }))
+                (
+                    0,
+                    Some(Ashore {
+                        near: vantage.root(body.container),
+                        position: frame.origin,
+                        rotation: frame.rotation.as_quat(),
+                        velocity,
+                    }),
+                )
             }
         };
         let continuity = Continuity {
@@ -131,7 +141,7 @@ impl Worker {
         &self,
         now: Now,
         transfer: &AuthorityTransfer<'_>,
-        world: &World,
+        world: &Atlas,
     ) -> Result<Unpacked, DecodeError> {
         let (spawn, chunks) = (&transfer.entity, HandoverChunks::from_blob(transfer.handover_state)?);
         let mut chunks = chunks.iter();
@@ -175,13 +185,14 @@ impl Worker {
     }
 
     /// A rider whose carrier is unknown here is put where it last was in the world.
-    pub(super) fn put_ashore_if_stranded(&self, unpacked: &mut Unpacked, world: &World) {
+    pub(super) fn put_ashore_if_stranded(&self, unpacked: &mut Unpacked, world: &Atlas) {
         let (body, tick) = (&mut unpacked.entity.body, unpacked.entity.last_tick);
-        if let Some(Ashore { position, rotation, velocity }) = unpacked.continuity.ashore
-            && !(Vantage { entities: &self.entities, world, tick }).knows(body.container)
+        let vantage = Vantage { entities: &self.entities, world, tick };
+        if let Some(Ashore { near, position, rotation, velocity }) = unpacked.continuity.ashore
+            && !vantage.knows(body.container)
         {
             let frame = Frame { origin: position, rotation: rotation.as_dquat() };
-            let container = ContainerRef::Static(world.container_at(position));
+            let container = vantage.container_near(near, position);
             body.place(container, &Kinematics { frame, velocity, ..Kinematics::STILL }, world);
         }
     }

@@ -10,7 +10,7 @@ impl Entity {
     fn is_lone_pawn(&self) -> bool {
         let body = &self.body;
         self.session.is_some()
-            && matches!(body.container, ContainerRef::Static(_))
+            && !matches!(body.container, ContainerRef::Carried(_))
             && body.group == 0
             && body.prefab.hold.is_none()
     }
@@ -21,7 +21,7 @@ impl Worker {
         if self.entities.newcomers.is_empty() || !self.config.safeguards.catch_up {
             return;
         }
-        let Some(world) = self.topology.world().cloned() else { return };
+        let Some(world) = self.topology.atlas().cloned() else { return };
         while let Some((tick, due)) = self.furthest_behind() {
             due.iter().for_each(|index| self.step(*index, tick, &world));
             self.physics.step(&mut self.entities, &world, tick, true);

@@ -9,12 +9,12 @@ use nebula_wire::{ContainerRef, Reader, TICK_SECONDS, Tick, method_hash};
 
 use super::{Address, Call, EntityId, EntityRef, OutgoingCall, Packed, Player, PlayerId, Prefab, Scene};
 use crate::runtime::{Entity, Mail, Rest, StoreMail};
-use crate::stage::{Kinematics, MAX_REWIND_TICKS, Reach, Strike, Vantage, frame_in_space};
+use crate::stage::{Kinematics, MAX_REWIND_TICKS, Reach, Strike, Vantage};
 
 /// The running entity and, by dereference, the [`Scene`] around it. Poses are in its own space: the
 /// world's or, while it is aboard a carrier, the carrier's.
 pub struct Context<'a, P> {
-    scene: Scene<'a>,
+    pub(super) scene: Scene<'a>,
     index: usize,
     prefab: PhantomData<P>,
 }
@@ -28,7 +28,7 @@ impl<'a, P: Prefab> Context<'a, P> {
     #[inline]
     pub fn me(&self) -> EntityRef<'_> {
         let body = &self.entity().body;
-        EntityRef { body, pose: body.pose(), vantage: self.vantage(), space: self.space_id() }
+        EntityRef { body, pose: body.pose(), vantage: self.vantage(), space: self.space_id(), inward: None }
     }
 
     /// The steering player's input for this tick. If it has not come, this is the one before; once the
@@ -51,7 +51,7 @@ impl<'a, P: Prefab> Context<'a, P> {
     /// Moves there. Clients glide to the new position.
     #[inline]
     pub fn set_position(&mut self, position: DVec3) {
-        let frame = frame_in_space(self.entity().body.container, self.scene.world);
+        let frame = self.scene.world.frame(self.entity().body.container);
         self.entity_mut().body.transform.position = frame.to_local(position);
     }
 
@@ -67,9 +67,9 @@ impl<'a, P: Prefab> Context<'a, P> {
             motion = motion.out_of(&Kinematics { frame: outer.in_space(world).frame, ..Kinematics::STILL });
             container = outer.container;
         }
-        if let ContainerRef::Static(index) = &mut container {
+        if !matches!(container, ContainerRef::Carried(_)) {
             // Straight into the new container, which keeps the precision of a far jump.
-            *index = world.container_at(motion.frame.origin);
+            container = self.vantage().container_near(container, motion.frame.origin);
         }
         let entity = self.entity_mut();
         entity.body.place(container, &motion, world);
@@ -78,7 +78,7 @@ impl<'a, P: Prefab> Context<'a, P> {
 
     #[inline]
     pub fn set_rotation(&mut self, rotation: Quat) {
-        let frame = frame_in_space(self.entity().body.container, self.scene.world);
+        let frame = self.scene.world.frame(self.entity().body.container);
         self.entity_mut().body.transform.rotation =
             if frame.is_rotated() { frame.rotation.as_quat().inverse() * rotation } else { rotation };
     }
@@ -96,7 +96,7 @@ impl<'a, P: Prefab> Context<'a, P> {
 
     /// In radians a second.
     pub fn set_angular_velocity(&mut self, spin: Vec3) {
-        let frame = frame_in_space(self.entity().body.container, self.scene.world);
+        let frame = self.scene.world.frame(self.entity().body.container);
         self.entity_mut().body.transform.angular_velocity = frame.rotation.as_quat().inverse() * spin;
     }
 
@@ -119,7 +119,8 @@ impl<'a, P: Prefab> Context<'a, P> {
     }
 
     /// Fires a ray through the world as it was at `view_tick`, at most 32 ticks ago. The first entity with a
-    /// shape in its way gets the call in its [`on_hit`](crate::Game::on_hit) handler, at any distance.
+    /// shape in its way gets the call in its [`on_hit`](crate::Game::on_hit) handler, at any distance. It
+    /// goes on through a portal that is open to this entity.
     ///
     /// Returns where the ray ends as far as is known here, for a tracer.
     pub fn shoot(
@@ -146,10 +147,18 @@ impl<'a, P: Prefab> Context<'a, P> {
         assert!(origin.is_finite() && range >= 0.0, "nothing can strike {range} m from {origin}");
         let then = Vantage { tick, ..self.vantage() };
         let space = then.space(self.space_id()).frame;
-        let reach = Reach::new(then, space.to_world_exact(origin), space.rotation * direction, range);
+        let reach = Reach::new(
+            then,
+            self.scope_id(),
+            space.to_world_exact(origin),
+            space.rotation * direction,
+            range,
+        );
         let mut strike = Strike::new(self.sender(), reach, Packed::new(call));
+        strike.pass_through(then, self.openings(), range);
         strike.search(then, 0);
-        let length = strike.length;
+        let length =
+            strike.length + strike.onward.filter(|_| strike.victims.is_empty()).map_or(0.0, |it| it.range);
         self.scene.post.push(Mail::Strike(strike));
         length
     }
@@ -161,7 +170,7 @@ impl<'a, P: Prefab> Context<'a, P> {
     /// If the calls and queries that it is waiting on take more than 16 KiB.
     pub fn ask<C: Call>(&mut self, to: impl Into<Address>, call: &C) {
         let (id, call) = self.await_call(call, false);
-        let (from, to) = (self.sender(), to.into());
+        let (from, to) = (self.sender(), self.address(to.into()));
         self.scene.post.push(Mail::Letter { from, to, call, asked: Some(id) });
     }
 
@@ -172,8 +181,8 @@ impl<'a, P: Prefab> Context<'a, P> {
     /// As [`Context::ask`].
     pub fn query<C: Call>(&mut self, centre: DVec3, radius: f64, question: &C) {
         let (id, call) = self.await_call(question, true);
-        let (centre, query) = (self.to_world(centre), Some((self.sender(), id)));
-        self.scene.post.push(Mail::Notice { centre, radius, sequenced: false, call, query });
+        let (scope, centre, query) = (self.scope_id(), self.to_world(centre), Some((self.sender(), id)));
+        self.scene.post.push(Mail::Notice { scope, centre, radius, sequenced: false, call, query });
     }
 
     /// Changes this entity and `others` together, and saves the result in one transaction. The others must be near
@@ -280,7 +289,7 @@ impl<'a, P: Prefab> Context<'a, P> {
     }
 
     #[inline]
-    fn entity(&self) -> &Entity {
+    pub(super) fn entity(&self) -> &Entity {
         &self.scene.entities.owned[self.index]
     }
 

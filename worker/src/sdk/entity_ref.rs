@@ -7,7 +7,7 @@ use nebula_wire::{DecodeError, Reader, TICK_SECONDS, Tick, Wire, Writer, from_ha
 use nebula_world::{Container, Frame, Solid};
 
 use super::{PlayerId, Prefab};
-use crate::stage::{Body, Kinematics, Pose, Vantage, space_of};
+use crate::stage::{Body, Kinematics, Pose, Vantage, carrier_of};
 
 /// An entity's name for its whole life, on servers and clients alike.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,8 +31,10 @@ pub struct EntityRef<'a> {
     pub(crate) body: &'a Body,
     pub(crate) pose: Pose,
     pub(crate) vantage: Vantage<'a>,
-    /// The looker's.
+    /// The carrier that the looker is aboard, or 0.
     pub(crate) space: u64,
+    /// For one that is seen through a portal: its scope's space, as it lies in the looker's.
+    pub(crate) inward: Option<&'a Frame>,
 }
 
 impl<'a> EntityRef<'a> {
@@ -51,23 +53,29 @@ impl<'a> EntityRef<'a> {
 
     /// What it was placed or spawned as.
     pub fn name(&self) -> Option<&'a str> {
-        self.body.name.as_deref()
+        self.body.split_name().map(|(name, _)| name)
+    }
+
+    /// The key of the [scope](crate::guide::scopes) that it is in, which is empty for the public world.
+    pub fn scope(&self) -> &'a str {
+        self.vantage.world.scope_key(self.vantage.scope(self.pose.container))
     }
 
     /// The container of the world that it, or its outermost carrier, is in.
     #[inline]
     pub fn container(&self) -> &'a Container {
-        &self.vantage.world.containers()[usize::from(self.vantage.root(self.pose.container))]
+        let world = self.vantage.world;
+        world.get(self.vantage.root(self.pose.container)).unwrap_or(&world.world().containers()[0])
     }
 
     /// The entity that it is aboard.
     pub fn carrier(&self) -> Option<EntityId> {
-        Some(EntityId(space_of(self.pose.container))).filter(|carrier| carrier.0 != 0)
+        Some(EntityId(carrier_of(self.pose.container))).filter(|carrier| carrier.0 != 0)
     }
 
     #[inline]
     pub fn position(&self) -> DVec3 {
-        match space_of(self.pose.container) == self.space {
+        match self.shares_space(&self.pose) {
             true => self.pose.position_in_space(self.vantage.world),
             false => self.motion().frame.origin,
         }
@@ -79,7 +87,7 @@ impl<'a> EntityRef<'a> {
 
     #[inline]
     pub fn velocity(&self) -> Vec3 {
-        match space_of(self.pose.container) == self.space {
+        match self.shares_space(&self.pose) {
             true => self.pose.velocity,
             false => self.motion().velocity,
         }
@@ -97,23 +105,26 @@ impl<'a> EntityRef<'a> {
 
     /// Its position in the world, whatever it and the looker are aboard.
     pub fn world_position(&self) -> DVec3 {
-        self.vantage.in_world(&self.pose).frame.origin
+        self.in_world(self.vantage, &self.pose).frame.origin
     }
 
-    /// Where it stood in the world at the end of a tick. None beyond its history, which is 40 ticks for an
-    /// entity with a shape or a hold, and one for any other.
+    /// Where it stood in the world at the end of a tick. None if that was in another scope, or beyond its history,
+    /// which is 40 ticks for an entity with a shape or a hold, and one for any other.
     pub fn at(&self, tick: Tick) -> Option<Frame> {
         let then = Vantage { tick, ..self.vantage };
         let pose = self.body.history.at(tick).filter(|_| tick <= self.vantage.tick)?;
-        Some(then.in_world(&pose).frame)
+        (then.scope(pose.container) == self.vantage.scope(self.pose.container))
+            .then(|| self.in_world(then, &pose).frame)
     }
 
     /// Its position a tick before [`EntityRef::position`], carried forward by its velocity. Everyone has that news
     /// in time, so contact that goes by it comes out the same wherever the two entities are simulated, and clients
     /// predict it exactly. That holds up to 66 ms of round trip between processes.
     pub fn agreed_position(&self) -> DVec3 {
+        let is_same_scope =
+            |then: &Pose| self.vantage.scope(then.container) == self.vantage.scope(self.pose.container);
         let then = self.body.history.at(Tick(self.vantage.tick.0 - 1));
-        let Some(then) = then.filter(|then| space_of(then.container) == self.space) else {
+        let Some(then) = then.filter(|then| self.shares_space(then) && is_same_scope(then)) else {
             return self.position();
         };
         // As it is sent.
@@ -137,6 +148,19 @@ impl<'a> EntityRef<'a> {
     }
 
     fn motion(&self) -> Kinematics {
-        self.vantage.seen_from(self.space, &self.pose)
+        match self.inward {
+            Some(_) => self.in_world(self.vantage, &self.pose).inside(&self.vantage.space(self.space)),
+            None => self.vantage.seen_from(self.space, &self.pose),
+        }
+    }
+
+    #[inline]
+    fn shares_space(&self, pose: &Pose) -> bool {
+        carrier_of(pose.container) == self.space && self.inward.is_none()
+    }
+
+    fn in_world(&self, vantage: Vantage<'_>, pose: &Pose) -> Kinematics {
+        let motion = vantage.in_world(pose);
+        self.inward.map_or(motion, |inward| motion.across(inward))
     }
 }

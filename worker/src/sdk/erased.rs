@@ -2,6 +2,7 @@
 
 use std::any::Any;
 
+use nebula_wire::glam::Quat;
 use nebula_wire::{DecodeError, Reader, Writer};
 
 use super::state::{Field, FieldInfo, load_fields, save_fields};
@@ -14,6 +15,7 @@ pub(crate) trait AnyState: Any + Send {
     fn load(&mut self, bytes: &[u8], foreign: &mut Vec<u8>) -> Result<(), DecodeError>;
     fn run_tick(&mut self, scene: Scene<'_>);
     fn run_restored(&mut self, scene: Scene<'_>);
+    fn turn(&mut self, by: Quat);
     fn admits_rider(&self, rider: EntityRef<'_>) -> bool;
     fn owner_state(&self, w: &mut Writer<'_>);
     fn accepts_input(&self, payload: &[u8]) -> bool;
@@ -42,6 +44,10 @@ impl<P: Prefab> AnyState for P {
 
     fn run_restored(&mut self, scene: Scene<'_>) {
         self.restored(&mut Context::new(scene));
+    }
+
+    fn turn(&mut self, by: Quat) {
+        self.turned(by);
     }
 
     fn admits_rider(&self, rider: EntityRef<'_>) -> bool {

@@ -17,10 +17,12 @@ use super::state::Sharing;
 use super::value::Type;
 use super::{EntityId, Hold, Motion, Player, Prefab, Relevance, Scene, Spawn, Value};
 
-/// A player who wants a pawn.
+/// A player who wants a pawn, or is on a [journey](crate::Context::travel).
 #[derive(Clone, Copy, Debug)]
 pub struct Arrival<'a> {
     pub player: &'a Player,
+    /// The key of the scope that the player would enter, which is empty for the public world.
+    pub scope: &'a str,
     /// Where the player would appear.
     pub container: &'a Container,
     /// The players who share that place's processor.
@@ -54,6 +56,7 @@ pub(crate) struct PrefabInfo {
     #[cfg(feature = "physics")]
     pub material: Option<crate::Material>,
     pub interval: u8,
+    pub explores: bool,
     pub sleeps_unseen_after: Option<f32>,
     /// Clients get some of its fields.
     pub shares_fields: bool,
@@ -82,6 +85,7 @@ impl PrefabInfo {
             #[cfg(feature = "physics")]
             material: P::MATERIAL,
             interval: P::INTERVAL.max(1),
+            explores: P::EXPLORES,
             sleeps_unseen_after: P::SLEEPS_UNSEEN_AFTER,
             shares_fields: P::FIELDS.iter().any(|field| field.sharing != Sharing::Workers),
             is_persistent: P::PERSISTENT,
@@ -122,6 +126,7 @@ pub struct Game {
     pub(crate) admit: Box<dyn Fn(&Arrival<'_>) -> Admission>,
     pub(crate) after_tick: Box<dyn Fn(&mut Scene<'_>)>,
     pub(crate) max_players: usize,
+    pub(crate) places: super::places::Hooks,
 }
 
 impl Game {
@@ -154,6 +159,7 @@ impl Game {
             }),
             after_tick: Box::new(|_| {}),
             max_players: usize::MAX,
+            places: Default::default(),
         };
         game.prefab::<Pawn>()
     }
@@ -196,11 +202,10 @@ impl Game {
     pub fn on_place<P: Prefab>(self, make: impl Fn(&Placed) -> P + 'static) -> Self {
         let mut game = self.prefab::<P>();
         let place = move |scene: &mut Scene<'_>, placed: &Placed| {
+            // Each instance of a template has joints of its own.
+            let group = if placed.group == 0 { 0 } else { (placed.group ^ scene.scope_id() as u32).max(1) };
             let spawn = Spawn::new(make(placed), placed.frame.origin).facing(placed.frame.rotation.as_quat());
-            scene.spawn(Spawn {
-                scene_id: placed.scene_id,
-                ..spawn.named(&placed.name).in_group(placed.group)
-            });
+            scene.spawn(Spawn { scene_id: placed.scene_id, ..spawn.named(&placed.name).in_group(group) });
         };
         game.placers.insert(P::NAME, Box::new(place));
         game
@@ -234,8 +239,8 @@ impl Game {
         Self { gravity, floor, ..self }
     }
 
-    /// Puts the first entities in a container. It runs once for each, and again only after a stop of the whole mesh.
-    /// Persistent entities are made only the first time, and later come from the store.
+    /// Puts the first entities in a container. It runs once for each, and again only after a stop of the whole mesh
+    /// or when one that was retired returns. Persistent entities are made only the first time, and later come from the store.
     pub fn on_seed(self, seed: impl Fn(&mut Scene<'_>, &Container) + 'static) -> Self {
         Self { seed: Box::new(seed), ..self }
     }

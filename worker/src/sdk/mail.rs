@@ -13,7 +13,8 @@ pub enum Address {
     Entity(EntityId),
     /// That player's pawn, anywhere.
     Player(PlayerId),
-    /// The entity that was placed or spawned with this name, anywhere.
+    /// The entity that was placed or spawned with this name in the caller's scope, wherever it is now. `NAME@KEY` is
+    /// that of another scope, and `NAME@` that of the public world.
     Name(String),
 }
 
@@ -63,7 +64,8 @@ pub enum Outcome {
     Unreachable,
     /// No word came in time, so the handler may or may not have run.
     TimedOut,
-    /// The handler of a [commit](crate::Context::commit) returned false, so nothing changed.
+    /// The handler of a [commit](crate::Context::commit) returned false, or a [journey](crate::Context::travel)
+    /// was refused, so nothing changed.
     Declined,
 }
 

@@ -31,6 +31,11 @@ impl Player {
         self.claims.0.iter().find(|claim| claim.name == name).map(|claim| claim.value.as_str())
     }
 
+    pub(crate) fn as_claim(&self) -> SpawnPlayer {
+        let Self { id: PlayerId(client_id), name, identity, is_bot, claims } = self.clone();
+        SpawnPlayer { client_id, name, identity, is_bot, claims, ..SpawnPlayer::default() }
+    }
+
     pub(crate) fn claiming(claim: &SpawnPlayer) -> Self {
         let SpawnPlayer { client_id, name, identity, is_bot, claims, .. } = claim.clone();
         Self { id: PlayerId(client_id), name, identity, is_bot, claims }

@@ -28,6 +28,8 @@ pub trait Prefab: State {
     const INTERVAL: u8 = 1;
     /// It stops after this many seconds with no player in its part of the world, until one comes.
     const SLEEPS_UNSEEN_AFTER: Option<f32> = None;
+    /// The [landscape](crate::guide::scopes) is leased ahead of it, and its scope is kept, as for a player.
+    const EXPLORES: bool = false;
     /// It is [saved](crate::guide::saving), with its pose and its `persistent` fields. Having one of those is enough.
     const PERSISTENT: bool = FieldInfo::any_persistent(Self::FIELDS);
     /// What a player sends each tick to steer it, as its pawn or as its driver. `()` for none.
@@ -37,6 +39,9 @@ pub trait Prefab: State {
 
     /// Runs when it has come back from the store, before its first tick. For a pawn, that is at a login.
     fn restored(&mut self, _cx: &mut Context<'_, Self>) {}
+
+    /// Runs when a portal or a journey has turned it. Its pose and velocity are seen to: turn the directions in its state.
+    fn turned(&mut self, _by: Quat) {}
 
     /// Writes what the steering player needs to predict it, after its position in its container.
     fn write_owner_state(&self, _out: &mut Writer<'_>) {}
@@ -132,7 +137,7 @@ impl Motion {
 }
 
 pub(crate) fn is_fit_name(name: &str) -> bool {
-    name.len() <= 256 && !name.contains(char::is_control)
+    name.len() <= 1024 && !name.contains(char::is_control)
 }
 
 /// An entity to be made.
@@ -175,14 +180,14 @@ impl<P: Prefab> Spawn<P> {
         Self { carrier: Some(carrier), ..self }
     }
 
-    /// Lets it be called by name from anywhere. Give no two living entities one name.
+    /// Lets it be called by name from anywhere. Give no two living entities of a scope one name.
     ///
     /// # Panics
-    /// If the name is longer than 256 bytes, or has a control character.
+    /// If the name is longer than 256 bytes, or has an `@` or a control character.
     pub fn named(self, name: &str) -> Self {
         assert!(
-            is_fit_name(name),
-            "the name of a {} must be at most 256 bytes, with no control character",
+            name.len() <= 256 && is_fit_name(name) && !name.contains('@'),
+            "the name of a {} must be at most 256 bytes, with no `@` or control character",
             P::NAME
         );
         Self { name: Some(name.into()), ..self }

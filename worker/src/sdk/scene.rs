@@ -2,29 +2,34 @@
 
 use std::any::{Any, TypeId, type_name};
 
+use nebula_peers::Topology;
 use nebula_wire::glam::DVec3;
 use nebula_wire::{ContainerRef, Tick, mix};
-use nebula_world::{Container, Frame, Solid, World};
+use nebula_world::{Atlas, Container, Frame, Solid};
 
 use super::{Address, Call, EntityId, EntityRef, Game, Packed, Prefab, Spawn};
-use crate::runtime::{Contents, Entity, Mail, Post};
-use crate::stage::{Body, Entities, Kinematics, Vantage, Whereabouts, space_of};
+use crate::runtime::{Contents, Entity, Mail, Places, Post};
+use crate::stage::{Body, Entities, Kinematics, Opening, Space, Vantage, Whereabouts, carrier_of, proxies};
 
 /// The world around the running code. Every entity within about 4 m is in it, and usually many more.
 ///
 /// Points are in the running entity's space: the world's or, while it is aboard a carrier, the carrier's own.
-/// In a hook they are in the world's.
+/// In a hook they are in the world's. That world is one [scope](crate::guide::scopes), and no other is seen.
 pub struct Scene<'a> {
     pub(crate) entities: &'a mut Entities,
     pub(crate) post: &'a mut Post,
     pub(crate) contents: &'a Contents,
+    pub(crate) places: &'a Places,
+    pub(crate) topology: &'a Topology,
     pub(crate) settings: Option<&'a dyn Any>,
-    pub(crate) world: &'a World,
+    pub(crate) world: &'a Atlas,
     pub(crate) game: &'a Game,
     pub(crate) tick: Tick,
     pub(crate) random: u64,
     /// The running entity's place in the table.
     pub(crate) running: Option<usize>,
+    /// The container that a hook is about, which says what scope it runs in.
+    pub(crate) site: ContainerRef,
 }
 
 impl<'a> Scene<'a> {
@@ -32,13 +37,20 @@ impl<'a> Scene<'a> {
         self.tick
     }
 
+    /// The key of this scope, which is empty for the public world.
+    pub fn scope(&self) -> &'a str {
+        self.world.scope_key(self.scope_id())
+    }
+
+    /// The containers that were authored for this scope.
     pub fn containers(&self) -> &'a [Container] {
-        self.world.containers()
+        self.world.level(self.scope_id()).containers()
     }
 
     /// The container of the world that a point belongs to.
     pub fn container_at(&self, point: DVec3) -> &'a Container {
-        &self.containers()[usize::from(self.world.container_at(self.to_world(point)))]
+        let container = self.vantage().container_near(self.site(), self.to_world(point));
+        self.world.get(container).unwrap_or_else(|| &self.containers()[0])
     }
 
     /// Where the running entity's space lies in the world.
@@ -65,7 +77,8 @@ impl<'a> Scene<'a> {
         self.entities.bodies().filter_map(|body| self.look(body))
     }
 
-    /// The entities of this space whose position or shape may be within `radius` of a point, by rising id.
+    /// The entities of this space whose position or shape may be within `radius` of a point, by rising id, and then
+    /// those just beyond an open portal.
     pub fn near(&self, point: DVec3, radius: f64) -> impl Iterator<Item = EntityRef<'_>> {
         self.search(point, radius, false)
     }
@@ -76,17 +89,22 @@ impl<'a> Scene<'a> {
     }
 
     fn search(&self, point: DVec3, radius: f64, only_solids: bool) -> impl Iterator<Item = EntityRef<'_>> {
-        let space = self.space_id();
-        let candidates = self.entities.around(space, point, radius, only_solids).into_iter();
+        let (space, openings) = (self.space_id(), if self.is_aboard() { &[] } else { self.openings() });
+        let own = self.entities.around(Space::of(self.site(), self.world), point, radius, only_solids);
+        let candidates = own.into_iter().chain(proxies(openings, self.entities, point, radius, only_solids));
         candidates.filter_map(|id| self.get(EntityId(id))).filter(move |other| {
-            space_of(other.pose.container) == space
+            carrier_of(other.pose.container) == space
                 && other.position().distance(point) <= radius + f64::from(other.body.prefab.reach)
         })
     }
 
-    /// The entities that this process ticks. Over all processes, each entity is a resident of one.
+    /// The entities that this process ticks, each in its own scope. Over all processes, each is a resident of one.
     pub fn residents(&self) -> impl Iterator<Item = EntityRef<'_>> {
-        self.entities.owned.values().filter(|entity| !entity.despawned).filter_map(|it| self.look(&it.body))
+        self.entities
+            .owned
+            .values()
+            .filter(|entity| !entity.despawned)
+            .filter_map(|it| Some(self.glance(&it.body)?.0))
     }
 
     /// How many entities this process ticks.
@@ -101,7 +119,10 @@ impl<'a> Scene<'a> {
             Some(carrier) => {
                 carrier.prefab.shape.iter().for_each(|shape| visit(&shape.placed(&Frame::IDENTITY)))
             }
-            None => self.world.solids(point - radius, point + radius, |_, solid| visit(solid)),
+            None => self
+                .world
+                .level(self.scope_id())
+                .solids(point - radius, point + radius, |_, solid| visit(solid)),
         }
     }
 
@@ -130,7 +151,7 @@ impl<'a> Scene<'a> {
             prefab.unwrap_or_else(|| panic!("{name} is not registered: add .prefab::<{name}>() to the Game"));
         let space = spawn.carrier.map_or(self.space_id(), |carrier| carrier.0);
         let container = match space {
-            0 => ContainerRef::Static(self.world.container_at(spawn.position)),
+            0 => self.vantage().container_near(self.site(), spawn.position),
             _ => {
                 let has_room = self.vantage().has_room_for(space, prefab);
                 assert!(has_room, "a {name} cannot spawn aboard {space}, which has no hold for it");
@@ -142,7 +163,8 @@ impl<'a> Scene<'a> {
         let motion = Kinematics { frame, velocity: spawn.velocity, ..Kinematics::STILL };
         let mut body = Body::new(id, prefab.clone(), Box::new(spawn.state));
         body.place(container, &motion, self.world);
-        (body.name, body.group, body.scene_id) = (spawn.name, spawn.group, spawn.scene_id);
+        (body.name, body.group, body.scene_id) =
+            (spawn.name.map(|name| self.qualify(&name).into()), spawn.group, spawn.scene_id);
         let entity = Entity::new(body, self.tick);
         // A later bad pose is undone, but this one has nothing to go back to.
         assert!(
@@ -159,7 +181,7 @@ impl<'a> Scene<'a> {
     /// Calls another entity's [`on_message`](Game::on_message) handler, once, wherever it is. The call runs after
     /// this code has returned: in the same tick if the entity is close by, and otherwise a moment later.
     pub fn send(&mut self, to: impl Into<Address>, call: &impl Call) {
-        let (from, to) = (self.sender(), to.into());
+        let (from, to) = (self.sender(), self.address(to.into()));
         self.post.push(Mail::Letter { from, to, call: Packed::new(call), asked: None });
     }
 
@@ -168,6 +190,7 @@ impl<'a> Scene<'a> {
     pub fn notify<C: Call>(&mut self, centre: DVec3, radius: f64, call: &C) {
         let (centre, call) = (self.to_world(centre), Packed::new(call));
         self.post.push(Mail::Notice {
+            scope: self.scope_id(),
             centre,
             radius,
             sequenced: call.is_sequenced::<C>(),
@@ -178,7 +201,33 @@ impl<'a> Scene<'a> {
 
     #[inline]
     pub(crate) fn space_id(&self) -> u64 {
-        self.running.map_or(0, |index| space_of(self.entities.owned[index].body.container))
+        carrier_of(self.site())
+    }
+
+    #[inline]
+    pub(crate) fn scope_id(&self) -> u64 {
+        self.vantage().scope(self.site())
+    }
+
+    #[inline]
+    fn site(&self) -> ContainerRef {
+        self.running.map_or(self.site, |index| self.entities.owned[index].body.container)
+    }
+
+    pub(crate) fn openings(&self) -> &[Opening] {
+        self.running.map_or(&[], |index| self.entities.owned[index].portals.openings())
+    }
+
+    /// A name belongs to the scope that it is used in, unless it says which after an `@`.
+    fn qualify(&self, name: &str) -> String {
+        match name.split_once('@').unwrap_or((name, self.scope())) {
+            (name, "") => name.into(),
+            (name, scope) => format!("{name}@{scope}"),
+        }
+    }
+
+    pub(crate) fn address(&self, to: Address) -> Address {
+        if let Address::Name(name) = &to { Address::Name(self.qualify(name)) } else { to }
     }
 
     #[inline]
@@ -201,9 +250,20 @@ impl<'a> Scene<'a> {
     }
 
     fn look<'s>(&'s self, body: &'s Body) -> Option<EntityRef<'s>> {
+        let (seen, scope) = self.glance(body)?;
+        if scope == self.scope_id() {
+            return Some(seen);
+        }
+        Some(EntityRef { inward: Some(&seen.vantage.opening_to(self.openings(), body)?.inward), ..seen })
+    }
+
+    /// An entity in whatever scope, and that scope.
+    #[inline]
+    fn glance<'s>(&'s self, body: &'s Body) -> Option<(EntityRef<'s>, u64)> {
         let vantage = self.vantage();
         // Only the running entity lacks its state.
         let pose = if body.state.is_none() { body.pose() } else { body.history.nearest(vantage.tick) };
-        vantage.knows(pose.container).then_some(EntityRef { body, pose, vantage, space: self.space_id() })
+        let scope = self.world.scope_of(vantage.find_root(pose.container)?);
+        Some((EntityRef { body, pose, vantage, space: self.space_id(), inward: None }, scope))
     }
 }

@@ -3,10 +3,10 @@
 use std::rc::Rc;
 
 use nebula_wire::{ContainerRef, Tick, Transform};
-use nebula_world::World;
+use nebula_world::Atlas;
 
 use super::grid::Cell;
-use super::{History, Kinematics, Pose, frame_in_space};
+use super::{History, Kinematics, Pose};
 use crate::sdk::PrefabInfo;
 use crate::sdk::erased::AnyState;
 
@@ -14,7 +14,7 @@ pub(crate) struct Body {
     pub id: u64,
     pub epoch: u32,
     pub prefab: Rc<PrefabInfo>,
-    /// Static or carried.
+    /// Any but `None`.
     pub container: ContainerRef,
     pub transform: Transform,
     /// Client ids; 0 for none.
@@ -71,8 +71,8 @@ impl Body {
     }
 
     /// Puts it in a container. `motion` is in that container's space: the world's, or its carrier's.
-    pub fn place(&mut self, container: ContainerRef, motion: &Kinematics, world: &World) {
-        let frame = frame_in_space(container, world);
+    pub fn place(&mut self, container: ContainerRef, motion: &Kinematics, world: &Atlas) {
+        let frame = world.frame(container);
         let local = motion.frame.relative_to(frame);
         self.container = container;
         self.transform = Transform {
@@ -84,9 +84,19 @@ impl Body {
         };
     }
 
+    /// Its name in its scope, and the key of the scope that it was named in.
+    pub fn split_name(&self) -> Option<(&str, &str)> {
+        self.name.as_deref().map(|name| name.split_once('@').unwrap_or((name, "")))
+    }
+
+    /// The key of the scope whose level placed it.
+    pub fn home(&self) -> &str {
+        self.split_name().map_or("", |(_, scope)| scope)
+    }
+
     /// Records its pose as the one that it ended `tick` with.
     #[inline]
-    pub(super) fn record(&mut self, tick: Tick, world: &World) {
+    pub(super) fn record(&mut self, tick: Tick, world: &Atlas) {
         self.history.record(tick, self.pose(), self.prefab.reach > 0.0, world);
     }
 }

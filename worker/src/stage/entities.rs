@@ -8,10 +8,10 @@ use foldhash::fast::FixedState;
 use indexmap::IndexMap;
 use nebula_wire::glam::DVec3;
 use nebula_wire::{Tick, wire_structs};
-use nebula_world::World;
+use nebula_world::Atlas;
 
-use super::Body;
 use super::grid::{Found, Grid};
+use super::{Body, Space};
 use crate::runtime::Entity;
 
 /// Dense, and iterated in an order that depends only on what was inserted and removed.
@@ -80,7 +80,7 @@ impl Entities {
     }
 
     /// The ids, rising, of at least those entities of a space that reach within `radius` of a point.
-    pub fn around(&self, space: u64, point: DVec3, radius: f64, only_solids: bool) -> Found {
+    pub fn around(&self, space: Space, point: DVec3, radius: f64, only_solids: bool) -> Found {
         let mut found = Found::new();
         self.solids.search(space, point, radius, &mut found);
         if !only_solids {
@@ -97,7 +97,7 @@ impl Entities {
     }
 
     /// Takes the place of its ghost, if there is one. Returns its index.
-    pub fn insert(&mut self, mut entity: Entity, world: &World) -> usize {
+    pub fn insert(&mut self, mut entity: Entity, world: &Atlas) -> usize {
         let id = entity.body.id;
         self.remove_ghost(id);
         self.remove(id);
@@ -115,7 +115,7 @@ impl Entities {
     }
 
     /// Its pose is the one of `tick`.
-    pub fn insert_ghost(&mut self, mut ghost: Ghost, tick: Tick, world: &World) {
+    pub fn insert_ghost(&mut self, mut ghost: Ghost, tick: Tick, world: &Atlas) {
         self.remove_ghost(ghost.body.id);
         ghost.body.history.coasts = true;
         self.index(&mut ghost.body, tick, world);
@@ -130,20 +130,20 @@ impl Entities {
 
     /// Makes an owned entity's pose the one that others see from its last tick on.
     #[inline]
-    pub fn settle(&mut self, index: usize, world: &World) {
+    pub fn settle(&mut self, index: usize, world: &Atlas) {
         let entity = &mut self.owned[index];
         entity.body.record(entity.last_tick, world);
         grid_for(&entity.body, &mut self.solids, &mut self.shapeless).file(&mut entity.body, world);
     }
 
     #[inline]
-    pub fn settle_ghost(&mut self, index: usize, tick: Tick, world: &World) {
+    pub fn settle_ghost(&mut self, index: usize, tick: Tick, world: &Atlas) {
         let body = &mut self.ghosts[index].body;
         body.record(tick, world);
         grid_for(body, &mut self.solids, &mut self.shapeless).file(body, world);
     }
 
-    fn index(&mut self, body: &mut Body, tick: Tick, world: &World) {
+    fn index(&mut self, body: &mut Body, tick: Tick, world: &Atlas) {
         body.record(tick, world);
         grid_for(body, &mut self.solids, &mut self.shapeless).file(body, world);
         self.carriers.extend(body.prefab.hold.map(|_| body.id));

@@ -2,10 +2,10 @@
 
 use foldhash::HashMap;
 use nebula_wire::glam::{DVec3, I64Vec2, Vec3Swizzles};
-use nebula_world::World;
+use nebula_world::Atlas;
 use smallvec::SmallVec;
 
-use super::{Body, space_of};
+use super::{Body, Space};
 
 /// The width of a column at each level. An entity is filed at the first whose quarter holds all of it.
 const WIDTHS: [f64; 5] = [8.0, 64.0, 512.0, 4096.0, 32768.0];
@@ -16,7 +16,7 @@ pub(crate) type Found = SmallVec<[u64; 32]>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Cell {
-    space: u64,
+    space: Space,
     level: u8,
     column: I64Vec2,
 }
@@ -34,12 +34,12 @@ fn column(point: DVec3, width: f64) -> I64Vec2 {
 
 impl Grid {
     #[inline]
-    pub(super) fn file(&mut self, body: &mut Body, world: &World) {
+    pub(super) fn file(&mut self, body: &mut Body, world: &Atlas) {
         let pose = body.history.newest();
         let size = f64::from(body.prefab.reach + pose.velocity.length() * SLACK_SECONDS);
         let level = WIDTHS.iter().position(|width| size <= width / 4.0).unwrap_or(WIDTHS.len() - 1);
         let column = column(pose.position_in_space(world), WIDTHS[level]);
-        let cell = Cell { space: space_of(pose.container), level: level as u8, column };
+        let cell = Cell { space: Space::of(pose.container, world), level: level as u8, column };
         if body.cell != Some(cell) {
             self.remove(body);
             self.cells.entry(cell).or_default().push(body.id);
@@ -59,7 +59,7 @@ impl Grid {
     }
 
     /// Adds them in no fixed order.
-    pub(super) fn search(&self, space: u64, point: DVec3, radius: f64, found: &mut Found) {
+    pub(super) fn search(&self, space: Space, point: DVec3, radius: f64, found: &mut Found) {
         for (level, width) in (0..).zip(WIDTHS).filter(|(level, _)| self.population[usize::from(*level)] > 0)
         {
             let span = radius + width / 4.0;

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use nebula_wire::glam::{Quat, Vec3};
 use nebula_wire::{DecodeError, Quat48, Reader, TICK_SECONDS, Tick, Writer};
-use nebula_world::World;
+use nebula_world::Atlas;
 
-use super::{Pose, frame_in_space};
+use super::Pose;
 
 pub(crate) const MAX_REWIND_TICKS: u64 = 32;
 /// The rest is for a claim's way to the victim.
@@ -26,8 +26,8 @@ struct Key {
 
 impl Key {
     #[inline]
-    fn new(tick: Tick, pose: Pose, world: &World) -> Self {
-        let (frame, step) = (frame_in_space(pose.container, world), pose.velocity * TICK_SECONDS);
+    fn new(tick: Tick, pose: Pose, world: &Atlas) -> Self {
+        let (frame, step) = (world.frame(pose.container), pose.velocity * TICK_SECONDS);
         Self {
             tick,
             pose,
@@ -69,7 +69,7 @@ impl History {
 
     /// Recording a tick again replaces it. An earlier one is ignored.
     #[inline]
-    pub fn record(&mut self, tick: Tick, pose: Pose, keeps_past: bool, world: &World) {
+    pub fn record(&mut self, tick: Tick, pose: Pose, keeps_past: bool, world: &Atlas) {
         if tick < self.newest.tick {
             return;
         }
@@ -118,7 +118,7 @@ impl History {
     pub fn load(
         bytes: &[u8],
         near: Tick,
-        world: &World,
+        world: &Atlas,
         is_known: impl Fn(&Pose) -> bool,
     ) -> Result<Self, DecodeError> {
         let (mut r, mut history) = (Reader::new(bytes), Self::default());
@@ -135,13 +135,13 @@ impl History {
 #[cfg(test)]
 mod tests {
     use nebula_wire::ContainerRef;
-    use nebula_world::WorldSpec;
+    use nebula_world::{World, WorldSpec};
 
     use super::*;
 
     #[test]
     fn every_kept_tick_comes_back_after_a_transfer_and_older_ones_do_not() {
-        let world = World::new(&WorldSpec::grid(1, 100.0)).unwrap();
+        let world = Atlas::new(World::new(&WorldSpec::grid(1, 100.0)).unwrap().into());
         let (mut history, mut poses) = (History::default(), Vec::new());
         let mut pose = Pose { container: ContainerRef::Static(0), ..Pose::default() };
         for tick in 0..200 {

@@ -4,11 +4,13 @@ mod body;
 mod entities;
 mod grid;
 mod history;
+mod opening;
 mod space;
 mod strike;
 
 pub(crate) use body::{Body, Foreign};
 pub(crate) use entities::{Entities, Ghost, Table, Whereabouts};
 pub(crate) use history::{History, MAX_REWIND_TICKS};
-pub(crate) use space::{Kinematics, Pose, Vantage, frame_in_space, space_of};
+pub(crate) use opening::{Opening, proxies};
+pub(crate) use space::{Kinematics, Pose, Space, Vantage, carrier_of};
 pub(crate) use strike::{Reach, Strike};

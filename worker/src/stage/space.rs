@@ -1,8 +1,8 @@
-//! Converting between spaces: the world's, and each carrier's own.
+//! Converting between spaces: a scope's, and each carrier's own.
 
 use nebula_wire::glam::{DVec3, Quat, Vec3};
 use nebula_wire::{ContainerRef, Tick};
-use nebula_world::{ContainerIndex, Frame, World};
+use nebula_world::{Atlas, Frame};
 
 use super::{Body, Entities};
 use crate::sdk::PrefabInfo;
@@ -12,16 +12,25 @@ const MAX_DEPTH: usize = 8;
 
 /// The carrier's net id, or 0 for the world.
 #[inline]
-pub(crate) fn space_of(container: ContainerRef) -> u64 {
+pub(crate) fn carrier_of(container: ContainerRef) -> u64 {
     if let ContainerRef::Carried(carrier) = container { carrier } else { 0 }
 }
 
-/// Where a container lies in its space. A hold is all of its space.
-#[inline]
-pub(crate) fn frame_in_space(container: ContainerRef, world: &World) -> &Frame {
-    match container {
-        ContainerRef::Static(index) => &world.containers()[usize::from(index)].frame,
-        _ => &Frame::IDENTITY,
+/// What entities can touch each other in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Space {
+    /// All of a scope that is not aboard a carrier.
+    Open(u64),
+    Hold(u64),
+}
+
+impl Space {
+    #[inline]
+    pub fn of(container: ContainerRef, world: &Atlas) -> Self {
+        match container {
+            ContainerRef::Carried(carrier) => Self::Hold(carrier),
+            _ => Self::Open(world.scope_of(container)),
+        }
     }
 }
 
@@ -37,12 +46,12 @@ pub(crate) struct Pose {
 
 impl Pose {
     #[inline]
-    pub fn position_in_space(&self, world: &World) -> DVec3 {
-        frame_in_space(self.container, world).to_world(self.position)
+    pub fn position_in_space(&self, world: &Atlas) -> DVec3 {
+        world.frame(self.container).to_world(self.position)
     }
 
-    pub fn in_space(&self, world: &World) -> Kinematics {
-        let outer = frame_in_space(self.container, world);
+    pub fn in_space(&self, world: &Atlas) -> Kinematics {
+        let outer = world.frame(self.container);
         Kinematics {
             frame: outer.child(self.position.as_dvec3(), self.rotation.as_dquat().normalize()),
             velocity: self.velocity,
@@ -79,6 +88,11 @@ impl Kinematics {
         }
     }
 
+    /// Into another scope. `mapping` is where its own lies in that.
+    pub fn across(&self, mapping: &Frame) -> Self {
+        self.out_of(&Self { frame: *mapping, ..Self::STILL })
+    }
+
     fn turn(&self) -> Quat {
         self.frame.rotation.as_quat()
     }
@@ -92,7 +106,7 @@ impl Kinematics {
 #[derive(Clone, Copy)]
 pub(crate) struct Vantage<'a> {
     pub entities: &'a Entities,
-    pub world: &'a World,
+    pub world: &'a Atlas,
     pub tick: Tick,
 }
 
@@ -109,14 +123,14 @@ impl<'a> Vantage<'a> {
         std::iter::from_fn(next).take(MAX_DEPTH)
     }
 
-    /// The static container around a container, if every carrier between them is known.
+    /// The container of a scope around a container, if every carrier between them is known.
     #[inline]
-    pub fn find_root(self, container: ContainerRef) -> Option<ContainerIndex> {
+    pub fn find_root(self, container: ContainerRef) -> Option<ContainerRef> {
         let outermost = match container {
             ContainerRef::Carried(_) => self.carriers(container).last()?.1.container,
             _ => container,
         };
-        if let ContainerRef::Static(index) = outermost { Some(index) } else { None }
+        matches!(outermost, ContainerRef::Static(_) | ContainerRef::Runtime(_)).then_some(outermost)
     }
 
     #[inline]
@@ -125,8 +139,19 @@ impl<'a> Vantage<'a> {
     }
 
     #[inline]
-    pub fn root(self, container: ContainerRef) -> ContainerIndex {
-        self.find_root(container).unwrap_or_default()
+    pub fn root(self, container: ContainerRef) -> ContainerRef {
+        self.find_root(container).unwrap_or(ContainerRef::Static(0))
+    }
+
+    #[inline]
+    pub fn scope(self, container: ContainerRef) -> u64 {
+        self.world.scope_of(self.root(container))
+    }
+
+    /// The container that a point of the same scope belongs to, or `near`'s if the scope has none left.
+    pub fn container_near(self, near: ContainerRef, point: DVec3) -> ContainerRef {
+        let root = self.root(near);
+        self.world.container_at(self.world.scope_of(root), point).unwrap_or(root)
     }
 
     pub fn in_world(self, pose: &Pose) -> Kinematics {
@@ -143,7 +168,7 @@ impl<'a> Vantage<'a> {
 
     pub fn seen_from(self, space: u64, pose: &Pose) -> Kinematics {
         match space {
-            _ if space == space_of(pose.container) => pose.in_space(self.world),
+            _ if space == carrier_of(pose.container) => pose.in_space(self.world),
             0 => self.in_world(pose),
             _ => self.in_world(pose).inside(&self.space(space)),
         }

@@ -3,28 +3,32 @@
 use nebula_wire::glam::DVec3;
 use nebula_wire::{Tick, wire_structs};
 
-use super::{Body, Vantage, Whereabouts};
+use super::{Body, Opening, Vantage, Whereabouts};
 use crate::sdk::Packed;
 
 const MAX_RANGE_METRES: f64 = 100_000.0;
 const MAX_VICTIMS: usize = 2048;
 
 wire_structs! {
-    /// A ray or, with no direction, a ball. It is in world space.
+    /// A ray or, with no direction, a ball, in a scope's space.
     #[derive(Copy)]
     pub(crate) struct Reach {
         tick: Tick,
-        origin: DVec3,
-        direction: DVec3,
-        range: f64,
-    }
+scope: u64,
+ origin: DVec3,
+ direction: DVec3,
+ range: f64,
+/// How far the ray came before a portal.
+ travelled: f64,
+ }
 
     /// It visits each worker that it reaches into, and the last one claims the victims.
     pub(crate) struct Strike {
         from: Whereabouts,
         reach: Reach,
-        call: Packed,
-        visited: Vec<u16>,
+/// The rest of a ray that ends at an open portal.
+onward: Option<Reach>,
+call: Packed, visited: Vec<u16>,
         /// How far a ray gets before its victim so far.
         length: f64,
         victims: Vec<Whereabouts>,
@@ -33,9 +37,17 @@ wire_structs! {
 
 impl Reach {
     /// A ray stops at the level's geometry.
-    pub fn new(then: Vantage<'_>, origin: DVec3, direction: DVec3, range: f64) -> Self {
-        let reach = Self { tick: then.tick, origin, direction, range: range.min(MAX_RANGE_METRES) };
-        let wall = reach.is_ray().then(|| then.world.cast(origin, direction, reach.range)).flatten();
+    pub fn new(then: Vantage<'_>, scope: u64, origin: DVec3, direction: DVec3, range: f64) -> Self {
+        let reach = Self {
+            tick: then.tick,
+            scope,
+            origin,
+            direction,
+            range: range.min(MAX_RANGE_METRES),
+            travelled: 0.0,
+        };
+        let wall =
+            reach.is_ray().then(|| then.world.level(scope).cast(origin, direction, reach.range)).flatten();
         Self { range: wall.unwrap_or(reach.range), ..reach }
     }
 
@@ -48,7 +60,9 @@ impl Reach {
         if body.prefab.shape.is_empty() {
             return None;
         }
-        let pose = body.history.at(self.tick).filter(|pose| then.knows(pose.container))?;
+        let pose = body.history.at(self.tick).filter(|pose| {
+            then.find_root(pose.container).is_some_and(|root| then.world.scope_of(root) == self.scope)
+        })?;
         let frame = then.in_world(&pose).frame;
         let (offset, size) = (frame.origin - self.origin, f64::from(body.prefab.reach));
         let solids = body.prefab.shape.iter().map(|shape| shape.placed(&frame));
@@ -73,7 +87,8 @@ impl Reach {
                     .iter()
                     .any(|shape| shape.placed(&frame).cast(start, direction, gap).is_some())
             };
-            then.world.cast(start, direction, gap).is_some() || then.carriers(pose.container).any(hull)
+            then.world.level(self.scope).cast(start, direction, gap).is_some()
+                || then.carriers(pose.container).any(hull)
         };
         (distance <= self.range && (gap <= 0.0 || !is_sheltered())).then_some(point)
     }
@@ -81,7 +96,32 @@ impl Reach {
 
 impl Strike {
     pub fn new(from: Whereabouts, reach: Reach, call: Packed) -> Self {
-        Self { from, reach, call, visited: Vec::new(), length: reach.range, victims: Vec::new() }
+        Self {
+            from,
+            reach,
+            onward: None,
+            call,
+            visited: Vec::new(),
+            length: reach.range,
+            victims: Vec::new(),
+        }
+    }
+
+    /// Ends a ray at the first opening that it enters, to go on from there if it has hit nobody. `range` is what it
+    /// would have had with no wall in its way.
+    pub fn pass_through(&mut self, then: Vantage<'_>, openings: &[Opening], range: f64) {
+        let Reach { origin, direction, .. } = self.reach;
+        let met =
+            openings.iter().filter_map(|it| Some((it.faces.cast(origin, direction, self.reach.range)?, it)));
+        if let Some((travelled, opening)) = met.min_by(|a, b| a.0.total_cmp(&b.0)) {
+            let origin = opening.inward.to_local_exact(origin + direction * travelled);
+            let direction = opening.inward.rotation.conjugate() * direction;
+            self.onward = Some(Reach {
+                travelled,
+                ..Reach::new(then, opening.there, origin, direction, range - travelled)
+            });
+            (self.reach.range, self.length) = (travelled, travelled);
+        }
     }
 
     /// Tests ghosts too, which covers whatever is between workers or leans over a seam.

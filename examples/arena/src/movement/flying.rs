@@ -37,6 +37,11 @@ impl Flyer {
     }
 }
 
+/// A ship stays level, whatever a portal does.
+pub fn turned_heading(heading: f32, by: Quat) -> f32 {
+    (heading + by.to_euler(nebula::glam::EulerRot::YXZ).0) % TAU
+}
+
 pub fn fly(flyer: &mut Flyer, helm: &Helm, solids: &[Solid]) {
     let helm = helm.checked();
     flyer.heading = (flyer.heading + helm.turn * TURN_RATE * TICK_SECONDS) % TAU;

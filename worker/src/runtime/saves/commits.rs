@@ -2,7 +2,7 @@
 //! has the outcome, so that no later save of one of them can come before it.
 
 use nebula_wire::{Now, Reader, Tick, Writer, wire_structs};
-use nebula_world::World;
+use nebula_world::Atlas;
 
 use super::queue::{self, MOST_BATCH_BYTES, Ticket};
 use crate::runtime::Worker;
@@ -70,6 +70,20 @@ impl Worker {
         !self.saves.commits.pins.is_empty() && self.saves.commits.pins.contains_key(&entity)
     }
 
+    /// Keeps entities on this worker, those that are yet to come too, until they are released.
+    pub(in crate::runtime) fn pin(&mut self, entities: &[u64]) {
+        entities.iter().for_each(|entity| self.saves.commits.pin(*entity));
+    }
+
+    pub(in crate::runtime) fn release(&mut self, entities: &[u64]) {
+        self.saves.commits.release(entities);
+    }
+
+    pub(in crate::runtime) fn summon(&mut self, now: Now, worker: u16, entity: u64, by: u64) {
+        self.links.want(now, worker, &self.topology);
+        self.pass_on(worker, &Lateral::Summons(Summons { entity, by }));
+    }
+
     pub(super) fn begin_commit(&mut self, id: u64, entity: u64, mut members: Vec<u64>, call: Packed) {
         members.sort_unstable();
         members.dedup();
@@ -102,9 +116,9 @@ impl Worker {
         }
     }
 
-    /// Saves the entities of a dead worker's unfinished commits in one batch, and keeps them here until then, so that a
-    /// second crash splits none.
-    pub(in crate::runtime) fn save_together(&mut self, ids: &[u64], world: &World) {
+    /// Saves entities in one batch, and keeps them here until then, so that a crash splits none. They are those of a
+    /// dead worker's unfinished commits, or of a journey.
+    pub(in crate::runtime) fn save_together(&mut self, ids: &[u64], world: &Atlas) {
         for &id in ids {
             let Some(index) = self.entities.owned.get_index_of(&id) else {
                 self.saves.queue.hasten(id);
@@ -118,7 +132,7 @@ impl Worker {
     }
 
     /// Called once the game has had its tick.
-    pub(in crate::runtime) fn tend_commits(&mut self, now: Now, world: &World) {
+    pub(in crate::runtime) fn tend_commits(&mut self, now: Now, world: &Atlas) {
         for (id, ticket) in std::mem::take(&mut self.saves.commits.inherited) {
             match self.is_saved(ticket) {
                 true => self.saves.commits.release(&[id]),
@@ -139,7 +153,7 @@ impl Worker {
         }
     }
 
-    fn gather(&mut self, now: Now, commit: &mut Commit, since: Tick, world: &World) -> Stage {
+    fn gather(&mut self, now: Now, commit: &mut Commit, since: Tick, world: &Atlas) -> Stage {
         let (asker, age) = (commit.members[0], self.tick - since);
         let errands = self.entities.owned.get(&asker).and_then(|entity| entity.errands.as_ref());
         // An entity that has been told of a time-out may already be trying again.
@@ -157,9 +171,7 @@ impl Worker {
                 None => {
                     is_ready = false;
                     if age % SUMMON_EVERY_TICKS == 0 {
-                        let worker = self.entities.ghosts[&entity].worker;
-                        self.links.want(now, worker, &self.topology);
-                        self.pass_on(worker, &Lateral::Summons(Summons { entity, by: asker }));
+                        self.summon(now, self.entities.ghosts[&entity].worker, entity, asker);
                     }
                 }
             }
@@ -167,7 +179,7 @@ impl Worker {
         if is_ready { self.carry_out(commit, world) } else { Stage::Gathering { since } }
     }
 
-    fn carry_out(&mut self, commit: &mut Commit, world: &World) -> Stage {
+    fn carry_out(&mut self, commit: &mut Commit, world: &Atlas) -> Stage {
         let (game, first_spawned) = (self.game.clone(), self.entities.owned.len());
         let index_of = |id| self.entities.owned.get_index_of(id).expect("it was gathered");
         let mut indexes: Vec<usize> = commit.members.iter().map(index_of).collect();
@@ -218,7 +230,7 @@ impl Worker {
     }
 
     /// Were one of them too large, the others would be saved without it.
-    fn fit_one_batch(&mut self, indexes: impl Iterator<Item = usize>, world: &World) -> bool {
+    fn fit_one_batch(&mut self, indexes: impl Iterator<Item = usize>, world: &Atlas) -> bool {
         let size = |index: usize| {
             if !self.entities.owned[index].body.prefab.is_persistent {
                 return Some(0);
@@ -240,14 +252,14 @@ impl Worker {
             _ => "failed",
         };
         self.metrics.saves.commits.with_label_values(&[label]).inc();
-        let Some((index, _, asker)) = self.entities.owned.get_full_mut(&commit.members[0]) else { return };
-        if asker
-            .errands
-            .as_mut()
-            .and_then(|errands| errands.take(|awaited| awaited.id == commit.id))
-            .is_some()
-        {
-            let Packed { behavior, method_hash, args } = &commit.call;
+        self.tell_outcome(commit.members[0], commit.id, outcome);
+    }
+
+    /// Unless the entity has been told that its call timed out.
+    pub(in crate::runtime) fn tell_outcome(&mut self, entity: u64, id: u64, outcome: Outcome) {
+        let Some((index, _, asker)) = self.entities.owned.get_full_mut(&entity) else { return };
+        if let Some(awaited) = asker.errands.as_mut().and_then(|errands| errands.take(|it| it.id == id)) {
+            let Packed { behavior, method_hash, args } = &awaited.call;
             self.run_handler(index, (*behavior, *method_hash), args, Occasion::Reply(outcome));
         }
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use nebula_api::{LoggedIn, Login};
 use nebula_wire::mesh::GatewayKey;
-use nebula_wire::{Now, Tick};
-use nebula_world::World;
+use nebula_wire::{ContainerRef, Now, Tick};
+use nebula_world::{Atlas, Frame};
 
 use super::record::{self, Unreadable, player_key};
 use crate::runtime::Worker;
@@ -36,6 +36,10 @@ impl Logins {
         self.0.len()
     }
 
+    pub fn sites(&self) -> impl Iterator<Item = ContainerRef> {
+        self.0.values().map(|pending| pending.waiting.claim.container)
+    }
+
     /// Takes a repeated claim, or gives it back if the player is not waiting here.
     pub fn renew(&mut self, waiting: Waiting) -> Option<Waiting> {
         let Some(pending) = self.0.get_mut(&waiting.claim.client_id) else { return Some(waiting) };
@@ -52,6 +56,16 @@ impl Logins {
     pub fn withdraw_gateway(&mut self, gateway: &GatewayKey) {
         self.0.retain(|_, pending| pending.waiting.gateway != *gateway);
     }
+}
+
+/// Where a player was, if that was in the scope of `site`. One who joins another starts where the game says.
+fn last_frame(login: &LoggedIn, site: ContainerRef, world: &Atlas) -> Option<Frame> {
+    let (row, scope) = (&login.row, world.scope_key(world.scope_of(site)));
+    let placement = record::placement(row).ok().filter(|_| row.scope == scope)?.0;
+    let carrier = login.carrier.as_ref().filter(|carrier| carrier.scope == scope);
+    let carrier = carrier.and_then(|it| Some(record::placement(it).ok()?.0.world_frame(it)));
+    let aboard = placement.in_space().frame;
+    Some(carrier.map_or(placement.world_frame(row), |carrier| carrier.child(aboard.origin, aboard.rotation)))
 }
 
 impl Worker {
@@ -79,9 +93,23 @@ impl Worker {
     }
 
     pub(super) fn finish_logins(&mut self, now: Now, asked: &[Login], granted: Vec<LoggedIn>) {
-        let Some(world) = self.topology.world().cloned().filter(|_| !asked.is_empty()) else { return };
+        let Some(world) = self.topology.atlas().cloned().filter(|_| !asked.is_empty()) else { return };
         let mut granted: BTreeMap<u64, LoggedIn> =
             granted.into_iter().map(|it| (it.row.net_id, it)).collect();
+        // A login is asked for again until the ground that the player left on is back.
+        let awaits_ground: Vec<u64> = (self.saves.logins.0.values())
+            .filter(|pending| self.tick - pending.since < PATIENCE_TICKS)
+            .filter_map(|pending| {
+                Some((pending.net_id, pending.waiting.claim.container, granted.get(&pending.net_id)?))
+            })
+            .filter_map(|(id, site, login)| Some((id, site, last_frame(login, site, &world)?.origin)))
+            .collect::<Vec<_>>()
+            .into_iter()
+            .filter_map(|(id, site, point)| {
+                (!self.wish_ground(world.scope_of(site), point, &world)).then_some(id)
+            })
+            .collect();
+        granted.retain(|id, _| !awaits_ground.contains(id));
         let is_granted = |_: &u64, pending: &mut Pending| {
             if asked.iter().any(|login| login.net_id == pending.net_id) {
                 pending.ask_at = self.tick + RETRY_TICKS;
@@ -99,7 +127,7 @@ impl Worker {
         }
     }
 
-    fn bring_back(&mut self, now: Now, waiting: Waiting, login: &LoggedIn, world: &World) {
+    fn bring_back(&mut self, now: Now, waiting: Waiting, login: &LoggedIn, world: &Atlas) {
         let (row, pawn) = (&login.row, &self.game.prefabs[&self.game.pawn]);
         let is_new = row.state.0.is_empty();
         let readable = match record::read(&self.game, row) {
@@ -112,26 +140,24 @@ impl Worker {
             let reason = "This version of the game cannot load your saved character.";
             return self.turn_away(&waiting, Admission::Refuse(reason.into()), 0);
         }
+        let site = waiting.claim.container;
         let made = self.make_pawn(now, waiting, |worker, index| {
             let mut entity =
                 worker.entities.remove(worker.entities.owned[index].body.id).expect("it is there");
             entity.body.id = row.net_id;
             if !is_new {
                 let placement = record::overlay(&mut entity.body, row).expect("it was just read");
-                let aboard = Kinematics { frame: placement.in_space().frame, ..Kinematics::STILL };
-                let carrier =
-                    login.carrier.as_ref().and_then(|it| Some(record::placement(it).ok()?.0.world_frame(it)));
-                let frame = match carrier {
-                    Some(carrier) => carrier.child(aboard.frame.origin, aboard.frame.rotation),
-                    None => placement.world_frame(row),
-                };
-                worker.put_back(
-                    &mut entity.body,
-                    row.carrier,
-                    &aboard,
-                    &Kinematics { frame, ..aboard },
-                    world,
-                );
+                if let Some(frame) = last_frame(login, site, world) {
+                    let aboard = Kinematics { frame: placement.in_space().frame, ..Kinematics::STILL };
+                    worker.put_back(
+                        &mut entity.body,
+                        site,
+                        row.carrier,
+                        &aboard,
+                        &Kinematics { frame, ..aboard },
+                        world,
+                    );
+                }
                 entity.body.history = Default::default();
                 entity = crate::runtime::Entity::new(entity.body, entity.last_tick);
             }

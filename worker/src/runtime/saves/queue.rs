@@ -84,6 +84,11 @@ impl Queue {
         self.waiting.contains_key(&ticket) || self.sent.binary_search(&ticket).is_ok()
     }
 
+    /// Whether the store has acknowledged every save up to this one.
+    pub fn has_saved_up_to(&self, ticket: Ticket) -> bool {
+        !self.has_waiting_up_to(ticket) && self.sent.first().is_none_or(|first| *first > ticket)
+    }
+
     pub fn has_waiting_up_to(&self, ticket: Ticket) -> bool {
         self.waiting.range(..=ticket).next().is_some()
     }

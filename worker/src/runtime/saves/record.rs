@@ -2,19 +2,19 @@
 //!
 //! The state is a version byte, a [`Placement`], and then for each field its name, a hash of its type and its value.
 
-use std::hash::Hasher;
+use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
 use nebula_api::{Bytes, SavedEntity};
 use nebula_wire::glam::{DVec3, Quat, Vec3};
 use nebula_wire::{Blob32, ContainerRef, DecodeError, EncodeError, Reader, Writer, wire_structs};
-use nebula_world::{Frame, World};
+use nebula_world::{Atlas, Frame};
 
 use super::Custody;
 use crate::runtime::{Entity, Worker};
 use crate::sdk::erased::AnyState;
 use crate::sdk::{Game, PrefabInfo};
-use crate::stage::{Body, Foreign, Kinematics, Vantage, space_of};
+use crate::stage::{Body, Foreign, Kinematics, Vantage, carrier_of};
 
 const VERSION: u8 = 1;
 const MAX_BYTES: usize = 1 << 20;
@@ -64,7 +64,7 @@ fn key_of(entity: &Entity) -> String {
     match (&entity.session, entity.body.scene_id) {
         (Some(session), _) => player_key(&session.player.identity),
         (None, 0) => format!("entity:{}", entity.body.id),
-        (None, scene_id) => scene_key(scene_id),
+        (None, scene_id) => scene_key(scene_id, entity.body.home()),
     }
 }
 
@@ -72,8 +72,8 @@ pub(super) fn player_key(identity: &str) -> String {
     format!("identity:{identity}")
 }
 
-pub(super) fn scene_key(scene_id: u32) -> String {
-    format!("scene:{scene_id}")
+pub(super) fn scene_key(scene_id: u32, scope: &str) -> String {
+    if scope.is_empty() { format!("scene:{scene_id}") } else { format!("scene:{scene_id}@{scope}") }
 }
 
 fn write_fields(prefab: &PrefabInfo, state: &mut dyn AnyState, foreign: &[u8], w: &mut Writer<'_>) {
@@ -154,18 +154,18 @@ impl Worker {
         key_of(&self.entities.owned[index])
     }
 
-    fn in_world(&self, index: usize, world: &World) -> Frame {
+    /// The container around it, and where it is in that one's scope.
+    fn in_world(&self, index: usize, world: &Atlas) -> (ContainerRef, Frame) {
         let entity = &self.entities.owned[index];
-        Vantage { entities: &self.entities, world, tick: entity.last_tick }
-            .in_world(&entity.body.pose())
-            .frame
+        let vantage = Vantage { entities: &self.entities, world, tick: entity.last_tick };
+        (vantage.root(entity.body.container), vantage.in_world(&entity.body.pose()).frame)
     }
 
     /// Leaves the entity's state in `scratch`, and returns a digest of all that is worth a save.
-    pub(super) fn encode(&mut self, index: usize, world: &World) -> Result<u64, EncodeError> {
+    pub(super) fn encode(&mut self, index: usize, world: &Atlas) -> Result<u64, EncodeError> {
         self.undo_bad_pose(index);
-        let (in_world, entity) = (self.in_world(index, world), &self.entities.owned[index]);
-        let carrier = space_of(entity.body.container);
+        let ((root, in_world), entity) = (self.in_world(index, world), &self.entities.owned[index]);
+        let carrier = carrier_of(entity.body.container);
         // Cargo is not saved again each time that a ship moves, if the ship will bring it back.
         let goes_with_carrier =
             entity.session.is_none() && self.entities.body(carrier).is_some_and(|it| it.prefab.is_persistent);
@@ -193,15 +193,17 @@ impl Worker {
         let mut digest = std::hash::DefaultHasher::new();
         digest.write(&self.scratch);
         digest.write_u64(carrier);
+        digest.write_u64(world.scope_of(root));
         if !goes_with_carrier {
+            root.hash(&mut digest);
             in_world.origin.to_array().iter().for_each(|axis| digest.write_u64(axis.to_bits()));
         }
         Ok(digest.finish())
     }
 
     /// Follows [`Worker::encode`]. None if it is too large.
-    pub(super) fn row_of(&mut self, index: usize, custody: Custody, world: &World) -> Option<SavedEntity> {
-        let (position, parts) = (self.in_world(index, world).origin, self.changed_parts(index).ok()?);
+    pub(super) fn row_of(&mut self, index: usize, custody: Custody, world: &Atlas) -> Option<SavedEntity> {
+        let ((root, in_world), parts) = (self.in_world(index, world), self.changed_parts(index).ok()?);
         let entity = &self.entities.owned[index];
         let body = &entity.body;
         let (holder, epoch) = match custody {
@@ -211,7 +213,7 @@ impl Worker {
                 body.epoch + 1,
             ),
             Custody::Nobody => (Some(SavedEntity::NOBODY.into()), body.epoch),
-            Custody::Ended => (None, body.epoch),
+            Custody::Stored | Custody::Ended => (None, body.epoch),
         };
         let row = SavedEntity {
             key: key_of(entity),
@@ -230,7 +232,9 @@ impl Worker {
             prefab: body.prefab.name.to_string(),
             name: body.name.as_deref().map(Into::into),
             carrier: if let ContainerRef::Carried(carrier) = body.container { Some(carrier) } else { None },
-            position: position.into(),
+            scope: world.scope_key(world.scope_of(root)).into(),
+            container: world.spec(root).map(|_| world.lease_id(root).into()),
+            position: in_world.origin.into(),
             state: Bytes(self.scratch.clone()),
             parts,
             ..row

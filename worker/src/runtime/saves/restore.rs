@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nebula_api::SavedEntity;
 use nebula_wire::{ContainerRef, Tick};
-use nebula_world::{Container, Placed, World};
+use nebula_world::{Atlas, Placed, scope_id};
 
 use super::Custody;
 use super::record::{self, Unreadable, scene_key};
+use crate::runtime::content::placed_ids;
 use crate::runtime::{Entity, Worker};
-use crate::stage::{Body, Kinematics, Vantage, space_of};
+use crate::stage::{Body, Kinematics, Vantage, carrier_of};
 
 const RESTORES_A_TICK: usize = 1000;
 /// Above any epoch that an entity reached after its last save, which gateways may have seen.
@@ -26,13 +27,13 @@ pub(super) struct Probes {
 }
 
 impl Probes {
-    /// Those of the keys that have a row, once that is known of all. An answer is given once.
-    fn find(&mut self, keys: Vec<String>) -> Option<BTreeSet<String>> {
+    /// Those of the keys that have a row, once that is known of all and is wanted. An answer is given once.
+    fn find(&mut self, keys: Vec<String>, is_wanted: bool) -> Option<BTreeSet<String>> {
         for key in keys.iter().filter(|key| !self.answers.contains_key(*key)).cloned().collect::<Vec<_>>() {
             self.answers.insert(key.clone(), None);
             self.wanted.push(key);
         }
-        let is_known = keys.iter().all(|key| self.answers[key].is_some());
+        let is_known = is_wanted && keys.iter().all(|key| self.answers[key].is_some());
         is_known
             .then(|| keys.into_iter().filter(|key| self.answers.remove(key) == Some(Some(true))).collect())
     }
@@ -55,19 +56,27 @@ impl Probes {
 impl Worker {
     /// Puts a container's first entities in it. Persistent ones are made once in the life of a world: after that
     /// they come from the store. Returns false until the store has said which those are.
-    pub(in crate::runtime) fn seed_once(&mut self, container: &Container, world: &World) -> bool {
-        let (game, marker) = (self.game.clone(), format!("seeded:{}", container.id));
+    pub(in crate::runtime) fn seed_once(&mut self, site: ContainerRef, world: &Atlas) -> bool {
+        let (lease, scope) = (world.lease_id(site), world.scope_key(world.scope_of(site)));
+        let (game, marker) = (self.game.clone(), format!("seeded:{lease}"));
+        let Some(container) = world.get(site) else { return false };
+        let is_awake = world.spec(site).is_none()
+            || !game.has_persistence()
+            || self.saves.wakes.is_done(&lease, self.tick) && !self.is_restoring();
         let is_persistent =
             |placed: &&Placed| game.prefabs.values().any(|it| it.is_persistent && it.name == placed.prefab);
-        let placed = container.placed.iter().filter(is_persistent).map(|placed| scene_key(placed.scene_id));
+        let placed =
+            container.placed.iter().filter(is_persistent).map(|placed| scene_key(placed.scene_id, scope));
         let keys = placed.chain(game.has_persistence().then(|| marker.clone())).collect();
-        let Some(saved) = self.saves.probes.find(keys) else { return false };
+        let Some(saved) = self.saves.probes.find(keys, is_awake) else { return false };
+        self.forget_wake(&lease);
 
         let first = self.entities.owned.len();
-        let unsaved = container.placed.iter().filter(|placed| !saved.contains(&scene_key(placed.scene_id)));
-        unsaved.for_each(|placed| self.place(placed, world));
+        let unsaved =
+            container.placed.iter().filter(|placed| !saved.contains(&scene_key(placed.scene_id, scope)));
+        unsaved.for_each(|placed| self.place(placed, site, world));
         let first_spawned = self.entities.owned.len();
-        self.with_scene(self.tick, world, |mut scene| (scene.game.seed)(&mut scene, container));
+        self.with_scene(self.tick, site, world, |mut scene| (scene.game.seed)(&mut scene, container));
         if saved.contains(&marker) {
             self.discard_persistent(first_spawned);
         }
@@ -88,15 +97,15 @@ impl Worker {
     fn discard_persistent(&mut self, first: usize) {
         let mut discarded = BTreeSet::new();
         for Entity { body, .. } in self.entities.owned[first..].values() {
-            if body.prefab.is_persistent || discarded.contains(&space_of(body.container)) {
+            if body.prefab.is_persistent || discarded.contains(&carrier_of(body.container)) {
                 discarded.insert(body.id);
             }
         }
         discarded.into_iter().for_each(|id| drop(self.entities.remove(id)));
     }
 
-    pub(super) fn restore_strays(&mut self, world: &World) {
-        let mut scene_ids = None;
+    pub(super) fn restore_strays(&mut self, world: &Atlas) {
+        let mut scene_ids = BTreeMap::new();
         for _ in 0..RESTORES_A_TICK {
             let has_room = self.saves.queue.has_room_for_checkpoints();
             let Some(row) = self.saves.strays.pop_front_if(|_| has_room) else { return };
@@ -107,6 +116,11 @@ impl Worker {
             {
                 continue;
             }
+            let Some(site) = world.container_at(scope_id(&row.scope), row.position.into()) else {
+                // Its scope was retired meanwhile.
+                self.saves.queue.push(SavedEntity { holder: None, ..row }, true, self.tick);
+                continue;
+            };
             let (mut body, placement) = match record::read(&self.game, &row) {
                 Ok(read) => read,
                 Err(cause) => {
@@ -120,13 +134,16 @@ impl Worker {
                 Some(_) => Kinematics { frame: placement.world_frame(&row), ..Kinematics::STILL },
                 None => placement.in_space(),
             };
-            self.put_back(&mut body, row.carrier, &placement.in_space(), &in_world, world);
+            self.put_back(&mut body, site, row.carrier, &placement.in_space(), &in_world, world);
 
-            let placed = || world.containers().iter().flat_map(|it| &it.placed).map(|it| it.scene_id);
-            let was_removed = body.scene_id != 0
-                && !scene_ids
-                    .get_or_insert_with(|| placed().collect::<BTreeSet<_>>())
-                    .contains(&body.scene_id);
+            let level = match body.home() {
+                "" => Some(world.world()),
+                key => world.world().check_scope_key(key).ok(),
+            };
+            let was_removed = level.filter(|_| body.scene_id != 0).is_some_and(|level| {
+                let template = body.home().split('/').next().unwrap_or_default().to_owned();
+                !scene_ids.entry(template).or_insert_with(|| placed_ids(level)).contains(&body.scene_id)
+            });
             let index = self.entities.insert(Entity::new(body, self.tick), world);
             if was_removed {
                 self.entities.owned[index].despawned = true;
@@ -137,27 +154,30 @@ impl Worker {
         }
     }
 
-    /// Aboard its carrier if that is known here, and otherwise in the world.
+    /// Aboard its carrier if that is known here, and otherwise in the scope of `site`.
     pub(super) fn put_back(
         &self,
         body: &mut Body,
+        site: ContainerRef,
         carrier: Option<u64>,
         aboard: &Kinematics,
         in_world: &Kinematics,
-        world: &World,
+        world: &Atlas,
     ) {
         let vantage = Vantage { entities: &self.entities, world, tick: self.tick };
-        let takes_it =
-            |id: &u64| vantage.knows(ContainerRef::Carried(*id)) && vantage.has_room_for(*id, &body.prefab);
+        let takes_it = |id: &u64| {
+            vantage
+                .find_root(ContainerRef::Carried(*id))
+                .is_some_and(|root| world.scope_of(root) == world.scope_of(site))
+                && vantage.has_room_for(*id, &body.prefab)
+        };
         match carrier.filter(takes_it) {
             Some(carrier) => body.place(ContainerRef::Carried(carrier), aboard, world),
-            None => {
-                body.place(ContainerRef::Static(world.container_at(in_world.frame.origin)), in_world, world)
-            }
+            None => body.place(vantage.container_near(site, in_world.frame.origin), in_world, world),
         }
     }
 
-    pub(super) fn welcome_back(&mut self, index: usize, world: &World) {
+    pub(super) fn welcome_back(&mut self, index: usize, world: &Atlas) {
         self.metrics.saves.restored.inc();
         self.with_state(index, world, |state, scene| state.run_restored(scene));
     }

@@ -28,8 +28,8 @@ pub(super) struct Likeness {
     pub moved: Option<Moved>,
     pub fields: Vec<u8>,
     pub maps: Vec<u8>,
-/// It went with its container, so its last save keeps it.
-pub is_stored: bool,
+    /// It went with its container, so its last save keeps it.
+    pub is_stored: bool,
 }
 
 /// All that a worker had at the end of a tick.
@@ -89,9 +89,11 @@ impl Estate {
                 (Entry::Committed, _) => self.committed.push(id),
                 (Entry::Despawned, _) => drop(self.entities.swap_remove(&id)),
                 (end @ (Entry::Buried | Entry::Stored), _) => {
- let is_stored = matches!(end, Entry::Stored);
- self.graves.extend(self.entities.swap_remove(&id).map(|copy| (tick, Likeness { is_stored, ..copy })))
-}
+                    let is_stored = matches!(end, Entry::Stored);
+                    self.graves.extend(
+                        self.entities.swap_remove(&id).map(|copy| (tick, Likeness { is_stored, ..copy })),
+                    )
+                }
                 // It has yet to be sent on this pipe.
                 _ => {}
             }

@@ -78,7 +78,7 @@ impl<'a> Wire<'a> for Entry<'a> {
             8 => Self::Despawned,
             9 => Self::Buried,
             10 => Self::Committed,
-11 => Self::Stored,
+            11 => Self::Stored,
             _ => return Err(DecodeError::Invalid("shadow entry")),
         })
     }
@@ -97,7 +97,7 @@ impl<'a> Wire<'a> for Entry<'a> {
             Self::Despawned => w.put(&8u8),
             Self::Buried => w.put(&9u8),
             Self::Committed => w.put(&10u8),
-Self::Stored => w.put(&11u8),
+            Self::Stored => w.put(&11u8),
         };
     }
 }

@@ -56,7 +56,10 @@ impl Worker {
                 if let Some(session) = session {
                     (entity.body.epoch, entity.session) = (copy.epoch, Some(session.into()));
                 }
-                match copy.is_stored { true => self.save_stored(entity, &world), false => self.save_buried(entity, &world) }
+                match copy.is_stored {
+                    true => self.save_stored(entity, &world),
+                    false => self.save_buried(entity, &world),
+                }
             }
         }
         self.save_together(&case.estate.committed, &world);
