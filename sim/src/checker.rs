@@ -1,6 +1,6 @@
 //! The mesh's first three rules, checked on the workers' own tables.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use nebula_wire::Tick;
 
@@ -12,7 +12,7 @@ const MAX_FLIGHT_TICKS: i64 = 120;
 /// For how long after a worker's trouble an entity may miss ticks: the verdict, and then the recovery.
 const AFTERMATH_TICKS: i64 = 300;
 /// 250 ms.
-const MAX_UNDONE_TICKS: u64 = 15;
+const MAX_UNDONE_TICKS: usize = 15;
 /// A ward sends frames for this long without an answer, and they wait for a frozen shadow.
 const BUFFERED_TICKS: u32 = 90;
 /// How long a worker may take to dial its shadow again, and to make a whole copy.
@@ -24,10 +24,21 @@ struct Known {
     seen_at: Tick,
     /// The game never despawns it.
     lasts: bool,
-    /// The ticks that it had run when its worker last had a shadow to copy it to.
-    ticks: u64,
+    /// How many ticks it had run, at each of the last checks that found its worker running and in reach of its shadow. Catching up runs many at once.
+    ticks: VecDeque<u64>,
     /// The ticks that it has missed, and whether any came out of turn.
     flaws: (i64, u64),
+}
+
+impl Known {
+    /// The ticks that no crash may undo.
+    fn safe_ticks(&self) -> u64 {
+        self.ticks.front().copied().filter(|_| self.ticks.len() > MAX_UNDONE_TICKS).unwrap_or(0)
+    }
+
+    fn write_off(&mut self) {
+        (self.lasts, self.ticks) = Default::default();
+    }
 }
 
 #[derive(Clone, Default)]
@@ -87,10 +98,7 @@ impl Checker {
             .extend(nodes.iter().filter(|node| node.is_condemned).filter_map(|node| node.incarnation));
         self.upset(present);
         let is_at_risk = |known: &&mut Known| nodes[known.worker].is_condemned || known.seen_at < present;
-        self.entities
-            .values_mut()
-            .filter(is_at_risk)
-            .for_each(|known| (known.lasts, known.ticks) = (false, 0));
+        self.entities.values_mut().filter(is_at_risk).for_each(Known::write_off);
     }
 
     /// `shadows` has, for each node, its shadow's number if it has one that it can reach.
@@ -124,7 +132,7 @@ impl Checker {
             for (entity, epoch, _) in process.owned() {
                 if let Some(known) = self.entities.get_mut(&entity.id().0).filter(|known| known.epoch < epoch)
                 {
-                    (known.lasts, known.ticks) = (false, 0);
+                    known.write_off();
                 }
             }
         }
@@ -136,8 +144,14 @@ impl Checker {
             for (entity, epoch, last_tick) in process.owned() {
                 let (id, record) = (entity.id().0, Record::of(&entity));
                 let (ticks, flaws) = record.map_or((0, (0, 0)), |it| (it.ticks, flaws(it, last_tick)));
-                let now =
-                    Known { epoch, worker, seen_at: present, lasts: entity.is::<Walker>(), ticks, flaws };
+                let now = Known {
+                    epoch,
+                    worker,
+                    seen_at: present,
+                    lasts: entity.is::<Walker>(),
+                    ticks: VecDeque::new(),
+                    flaws,
+                };
                 let Some(before) = self.entities.get_mut(&id) else {
                     if is_calm && flaws != (0, 0) {
                         breach("authority gap", id, format!("{record:?} at {last_tick:?}"));
@@ -157,19 +171,28 @@ impl Checker {
                 if is_calm && flaws != before.flaws {
                     breach("authority gap", id, format!("{record:?} at {last_tick:?}"));
                 }
-                let undone = before.ticks.saturating_sub(ticks);
+                let undone = before.ticks.back().map_or(0, |last| last.saturating_sub(ticks));
                 self.most_undone = self.most_undone.max(undone);
-                if undone > if is_calm { 0 } else { MAX_UNDONE_TICKS } {
+                if is_calm && undone > 0 || ticks < before.safe_ticks() {
                     breach("undone", id, format!("{undone} ticks: {}", detail()));
                 }
+                *before = Known { ticks: std::mem::take(&mut before.ticks), ..now };
+                before
+                    .ticks
+                    .iter_mut()
+                    .filter(|_| undone > 0)
+                    .for_each(|earlier| *earlier = ticks.min(*earlier));
                 // Play goes on without a shadow, and then there is no second copy to come back from.
-                let is_copied = self.health[worker].exposed_ticks == 0 || epoch != before.epoch;
-                *before = Known { ticks: if is_copied { ticks } else { before.ticks.min(ticks) }, ..now };
+                if record.is_some() && !node.frozen && (is_calm || self.health[worker].exposed_ticks == 0) {
+                    before.ticks.drain(..before.ticks.len().saturating_sub(MAX_UNDONE_TICKS));
+                    before.ticks.push_back(ticks);
+                }
             }
         }
         self.entities.retain(|id, known| {
             let is_gone = is_calm && present - known.seen_at > MAX_FLIGHT_TICKS;
-            if is_gone && known.lasts {
+            // A crash may undo a spawn.
+            if is_gone && known.lasts && (known.safe_ticks() > 0 || self.upset_at.is_none()) {
                 breach(
                     "vanished",
                     *id,

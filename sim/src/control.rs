@@ -220,7 +220,12 @@ fn commit(saved: &mut Saved, batch: Batch, nodes: &mut [Node]) {
                 let Some(last) = saved.workers.get(&node.id).filter(|last| is_own(last)) else { continue };
                 node.is_condemned = true;
                 let is_lost = |id: &String| batch.workers.get(id).is_some_and(Option::is_none);
-                let is_quarantine = batch.leases.values().flatten().any(|lease| lease.quarantined);
+                let is_quarantine = batch
+                    .leases
+                    .values()
+                    .flatten()
+                    .chain(saved.leases.values())
+                    .any(|lease| lease.quarantined);
                 let is_hopeless = last.restoring.is_some() || is_quarantine;
                 let shadow = last.shadow.clone().filter(|shadow| !is_lost(shadow) && !is_hopeless);
                 node.fall = (!node.has_left_empty).then_some(Fall { shadow });

@@ -34,7 +34,7 @@ pub(crate) enum Process {
 
 /// A verdict that the checker has yet to hear of.
 pub(crate) struct Fall {
-    /// None if entities may be lost with it: it had no shadow, was itself restoring, or has caused a quarantine.
+    /// None if entities may be lost with it: it had no shadow, was itself restoring, or died during a quarantine.
     pub shadow: Option<String>,
 }
 

@@ -25,6 +25,7 @@ pub(super) struct Past {
     /// What this leader has itself seen of each incarnation.
     fates: BTreeMap<(Member, u32), Fate>,
     rollbacks: u64,
+    pub has_gone_backwards: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,6 +43,7 @@ impl Past {
             closes_at: now.mono + MEMORY,
             fates: BTreeMap::new(),
             rollbacks: 0,
+            has_gone_backwards: false,
         }
     }
 
@@ -78,6 +80,7 @@ impl Ledger {
         }
         tracing::warn!("the database has gone backwards, so the ledger is taken from the running mesh");
         self.past.rollbacks += 1;
+        self.past.has_gone_backwards = true;
         self.past.known = copy.version;
         self.past.first_own = copy.version.max(self.rows.version) + 1;
         // An empty database has started its ids over, and so whoever got some must give them up.

@@ -153,6 +153,10 @@ impl Ledger {
             let has_flushed = matches!(self.saves.stage, Stage::Restoring(_));
             batch.logins.retain(|login| login.insists || has_flushed);
             batch.wakes.retain(|_| has_flushed);
+            // The store may be on another branch of its history, and there have counted more writes than this worker saw.
+            if self.past.has_gone_backwards && (1..self.term).contains(&batch.mark.term) {
+                batch.mark.writes = u64::MAX;
+            }
             for login in &mut batch.logins {
                 login.insists &= self.find(&login.key).is_none();
             }

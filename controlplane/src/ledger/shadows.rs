@@ -130,7 +130,7 @@ impl Ledger {
     }
 
     /// Two live workers that cannot reach each other hold up every handover between them, so one of them goes: the
-    /// one that more have trouble with, and then the one with fewer leases.
+    /// one that more have trouble with, then one whose copy the cut has not held up, and then the one with fewer leases.
     fn hear_complaint(&mut self, now: Now, id: &str, unreachable: Vec<u16>) {
         let before = self.complaints.last.insert(id.to_owned(), unreachable.clone()).unwrap_or_default();
         let is_heard = |row: &&WorkerRow| {
@@ -147,7 +147,9 @@ impl Ledger {
             let against =
                 self.complaints.last.values().filter(|indexes| indexes.contains(&row.index)).count();
             let leases = self.holdings.of(&row.id).owned;
-            (by + against, std::cmp::Reverse(leases), row.index)
+            let is_copied =
+                row.care.shadow.as_ref().is_some_and(|shadow| shadow != id && *shadow != accused.id);
+            (by + against, is_copied, std::cmp::Reverse(leases), row.index)
         };
         let ends = [accused, &self.rows.workers[id]];
         let culprit =

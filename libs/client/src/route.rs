@@ -59,6 +59,8 @@ pub struct Route {
     pub closing: Vec<Link>,
     search: Option<Search>,
     has_joined: bool,
+    /// Until when a Hello of a search that was called off may yet cost the active link its session.
+    hello_echoes_until: Option<Instant>,
     next_gateway: usize,
     next_port: u32,
     random: Pcg32,
@@ -73,6 +75,7 @@ impl Route {
             closing: Vec::new(),
             search: None,
             has_joined: false,
+            hello_echoes_until: None,
             next_gateway: 0,
             next_port: 0,
             random: Pcg32::seed_from_u64(seed),
@@ -100,9 +103,10 @@ impl Route {
         self.joining.as_ref().is_some_and(|link| link.hello_sent_at.is_some())
     }
 
-    /// Whether any link of this search has asked for it, even one that has failed since.
-    pub fn has_said_hello(&self) -> bool {
+    /// Whether any link has lately asked for it, even one that has failed since.
+    pub fn has_said_hello(&self, now: Instant) -> bool {
         self.search.as_ref().is_some_and(|search| search.has_said_hello)
+            || self.hello_echoes_until.is_some_and(|until| now < until)
     }
 
     pub fn say_hello(&mut self, now: Instant, hello: &[u8]) {
@@ -144,7 +148,9 @@ impl Route {
     }
 
     pub fn stop_searching(&mut self, now: Instant) {
-        self.search = None;
+        if self.search.take().is_some_and(|search| search.has_said_hello) {
+            self.hello_echoes_until = Some(now + WELCOME_TIMEOUT);
+        }
         self.close_where(now, |route, port| !route.is_active(port));
     }
 
@@ -179,7 +185,7 @@ impl Route {
     /// The joining link has been welcomed.
     pub fn switch(&mut self, now: Instant, config: &Config) -> &Link {
         self.close_where(now, |route, port| !route.is_joining(port));
-        (self.search, self.has_joined) = (None, true);
+        (self.search, self.has_joined, self.hello_echoes_until) = (None, true, None);
         let link = self.joining.take().expect("only a joining link is welcomed");
         self.next_gateway =
             config.gateways.iter().position(|addr| *addr == link.gateway).map_or(0, |index| index + 1);

@@ -121,14 +121,16 @@ fn weather(usual: u64, once_failed: &[u64], run: fn(u64) -> Result<Sim, String>)
 
 #[test]
 fn play_goes_on_through_any_storm() {
-    weather(10, &[2, 12, 13, 198, 538, 803, 882, 1028, 1065, 1128], |seed| {
-        play(seed, Safeguards::default(), Some)
-    });
+    let once_failed = [
+        2, 12, 13, 198, 538, 579, 803, 822, 882, 1013, 1028, 1043, 1061, 1065, 1128, 1314, 1460, 1810, 2142,
+        2315, 2320, 2801, 3083, 3405, 3598, 4124, 4429, 4513, 4721, 4911, 5208,
+    ];
+    weather(10, &once_failed, |seed| play(seed, Safeguards::default(), Some));
 }
 
 #[test]
 fn trades_hold_through_any_storm() {
-    weather(10, &[761, 1081, 1894, 1970, 2429, 3074], trade);
+    weather(10, &[761, 1081, 1619, 1894, 1970, 2429, 3074], trade);
 }
 
 #[test]

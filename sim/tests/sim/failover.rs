@@ -233,3 +233,59 @@ fn a_new_shadow_serves_only_once_it_has_what_was_done_without_waiting_for_it() {
         assert_eq!(ids(&yard), [thing].into(), "{arrives_after_ms} ms");
     }
 }
+
+#[test]
+fn a_cut_between_a_worker_and_its_shadow_loses_nothing() {
+    for (is_from_ward, seed) in [true, false].into_iter().flat_map(|it| [1, 2, 3].map(|seed| (it, seed))) {
+        let mut sim = playing(Setup { seed, workers: 3, world: Setup::row(3, 10.0), ..Setup::default() });
+        sim.until("a still moment", |sim| ids(sim).len() == 34);
+        let (before, ward) = (ids(&sim), sim.owner_of("c1"));
+        let shadow = shadow_of(&sim, &ward).unwrap();
+        if is_from_ward {
+            sim.cut(&ward, &shadow)
+        } else {
+            sim.cut(&shadow, &ward)
+        }
+        sim.until("a verdict", |sim| sim.rows().workers.values().any(|row| !row.care.restoring.is_empty()));
+        sim.reconnect();
+        assert_only_a_rubber_band(&mut sim, &before, 3000);
+        assert_eq!(sim.double_faults(), 0);
+    }
+}
+
+#[test]
+fn what_is_handed_to_a_worker_that_was_declared_dead_comes_back() {
+    let mut yard = Yard::new(Setup { warm: 1, ..Setup::default() });
+    let thing = yard.thing(at(-9.0, 0.0), Vec3::X);
+    protected(&mut yard);
+    let (sender, dead) = (yard.owner_of("c0"), yard.owner_of("c1"));
+    yard.cut_from_ledger(&dead);
+    yard.run_ms(800);
+    yard.cut_from_ledger(&sender);
+    yard.until("the verdict", |sim| !sim.rows().workers.contains_key(&dead));
+    yard.run_ms(50);
+    yard.stop_control_plane();
+    yard.until("the handover", |sim| sim.worker_of(thing) == Some(&dead));
+    yard.run_ms(500);
+    yard.reconnect();
+    yard.start_control_plane();
+    yard.run_ms(3000);
+    assert_eq!(ids(&yard), [thing].into());
+}
+
+#[test]
+fn a_pawn_that_is_between_workers_at_an_election_is_not_made_again() {
+    let mut sim = playing(Setup { gateways: 2, ..Setup::default() });
+    let (pawn, from, to) = (EntityId(sim.players[0].pawn()), sim.owner_of("c0"), sim.owner_of("c1"));
+    sim.players[0].route = shuttle(0);
+    sim.until("the seam", |sim| sim.entity(pawn).unwrap().position().x > 0.0);
+    sim.cut(&from, &to);
+    sim.until("the departure", |sim| sim.worker_of(pawn).is_none());
+    sim.stop_control_plane();
+    sim.start_control_plane();
+    sim.terminate("g1");
+    sim.run_ms(1200);
+    sim.reconnect();
+    sim.run_ms(3000);
+    assert_eq!((sim.pawn_count(), sim.players[0].pawn()), (4, pawn.0));
+}

@@ -25,6 +25,8 @@ mod sessions;
 mod shots;
 mod stand_in_carriers;
 mod stand_in_gateway;
+mod stand_in_portals;
+mod stand_in_scopes;
 mod stand_in_workers;
 mod staying;
 mod strain;

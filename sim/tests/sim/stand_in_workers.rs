@@ -223,7 +223,7 @@ fn every_transform_form_passes_and_no_axis_is_lost_to_thinning() {
         (Reliable, true, Vec3::new(-39.0, 2.0, 3.0))
     );
     let unknown = EntryHeader { container: ContainerRef::Runtime(9), ..header };
-    assert!(stage.entry("p1", 5, 0, unknown, pose).is_none() && !stage.client().holds(THING));
+    assert!(stage.entry("p1", 5, 0, unknown, pose).is_none() && stage.client().holds(THING));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use nebula_wire::{Blob32, MessageId, Tick, Wire, Writer};
 
 use super::lateral::Lateral;
 
-/// Beyond this, entities stay where they are until the other worker has caught up.
+/// Beyond this, what the other worker has received is let go, and then entities stay where they are until it has caught up.
 const MAX_UNKEPT_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
@@ -54,6 +54,10 @@ impl Courier {
 
     pub fn send_bytes(&mut self, links: &mut Links, worker: u16, message: &[u8]) -> Option<u64> {
         let route = self.routes.entry(worker).or_default();
+        // Handovers do not wait for a shadow that is stuck.
+        while route.unkept_bytes > MAX_UNKEPT_BYTES && route.kept() < route.received.min(route.sent) {
+            route.unkept_bytes -= route.unkept.pop_front().map_or(0, |message| message.len());
+        }
         if route.unkept_bytes > MAX_UNKEPT_BYTES {
             return None;
         }

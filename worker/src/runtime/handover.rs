@@ -59,7 +59,7 @@ impl Worker {
                 to = worker,
                 "handed a pawn over"
             );
-            self.pawn_departed(now, net_id, *session, worker);
+            self.pawn_departed(now, net_id, entity.last_tick, *session, worker);
         }
         let ghost = Ghost { body: entity.body, worker, since: Tick(0), expires: None };
         self.entities.insert_ghost(ghost, entity.last_tick, world);

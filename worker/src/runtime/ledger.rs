@@ -67,7 +67,13 @@ impl Worker {
             probe: self.config.probe,
             schema: self.game.schema().signature(),
 
-            pawns: self.entities.owned.values().filter_map(Entity::directory_entry).collect(),
+            pawns: self
+                .entities
+                .owned
+                .values()
+                .filter_map(Entity::directory_entry)
+                .chain(self.players.passed_on())
+                .collect(),
         }));
     }
 

@@ -266,7 +266,7 @@ impl Worker {
         self.welcome_pawns(now);
         self.deliver_mail(now);
         self.receiving += (self.config.stopwatch)() - started;
-        let kept = self.kept_tick(now);
+        let kept = self.shadowed_tick().unwrap_or(Tick(u64::MAX));
         self.courier.send_receipts(&mut self.links, kept);
         let last = self.tick;
         self.run_due_tick(now);

@@ -9,7 +9,7 @@ use nebula_transport::Delivery;
 use nebula_wire::mesh::{ForwardedClaim, GatewayKey, MeshMessage, View};
 use nebula_wire::{
     ContainerRef, DespawnPlayer, EndSession, EntityRedirect, KickPlayer, Message, Now, Orphan, OrphanKind,
-    SpawnPlayer,
+    SpawnPlayer, Tick,
 };
 
 use super::calls::CallOrder;
@@ -92,6 +92,8 @@ pub(crate) struct DepartedPawn {
     pub worker: u16,
     net_id: u64,
     gateway: GatewayKey,
+    /// As the ledger's directory would list it here. Any word of it from its next worker is newer.
+    entry: Pawn,
     until: Instant,
 }
 
@@ -124,6 +126,13 @@ impl Players {
         }
     }
 
+    /// A pawn on its way to another worker is in neither's own list, and a new leader would have a second one made.
+    pub fn passed_on(&self) -> Vec<Pawn> {
+        let mut pawns: Vec<Pawn> = self.departed.values().map(|pawn| pawn.entry).collect();
+        pawns.sort_unstable_by_key(|pawn| pawn.client_id);
+        pawns
+    }
+
     /// Where a pawn went, if `gateway` held its session when it left.
     pub fn departed_from(&self, client_id: u64, gateway: Option<&GatewayKey>) -> Option<u16> {
         self.departed.get(&client_id).filter(|pawn| Some(&pawn.gateway) == gateway).map(|pawn| pawn.worker)
@@ -154,13 +163,21 @@ impl Worker {
         }
     }
 
-    pub(super) fn pawn_departed(&mut self, now: Now, net_id: u64, session: Session, worker: u16) {
+    pub(super) fn pawn_departed(
+        &mut self,
+        now: Now,
+        net_id: u64,
+        last_tick: Tick,
+        session: Session,
+        worker: u16,
+    ) {
         let client_id = session.player.id.0;
         self.players.pawns.swap_remove(&client_id);
         session.calls.forward(&mut self.courier, &mut self.links, worker);
+        let entry = Pawn { client_id, generation: session.generation, tick: last_tick.0.saturating_sub(1) };
         self.players.departed.insert(
             client_id,
-            DepartedPawn { worker, net_id, gateway: session.gateway, until: now.mono + FORWARD_FOR },
+            DepartedPawn { worker, net_id, gateway: session.gateway, entry, until: now.mono + FORWARD_FOR },
         );
     }
 

@@ -142,7 +142,9 @@ impl Client {
             }
             Message::Kicked(kicked) => self.end(now, Ending::Kicked(kicked), on_event),
             // It is our own new link that replaces this one.
-            Message::SessionReplaced(_) if self.route.has_said_hello() => self.lose_active(now),
+            Message::SessionReplaced(_) if self.may_reconnect() && self.route.has_said_hello(now) => {
+                self.lose_active(now)
+            }
             Message::SessionReplaced(notice) => self.end(now, Ending::Replaced(notice.reason), on_event),
             Message::Portals(portals) => self.view.apply_portals(portals, on_event),
             Message::PortalLinks(links) => {

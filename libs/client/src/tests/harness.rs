@@ -179,6 +179,11 @@ impl Rig {
         Tick::at(self.now.wall).wire()
     }
 
+    /// Loses what is on its way to the client.
+    pub fn drop_answers(&mut self) {
+        self.down.clear();
+    }
+
     pub fn take_events(&mut self) -> Vec<String> {
         std::mem::take(&mut self.events)
     }

@@ -252,3 +252,20 @@ fn replicas_that_a_new_gateway_does_not_announce_go_and_a_new_session_starts_cle
     assert_eq!(rig.events, ["Lost(RemoteClose)", "despawned 1", "welcomed", "spawned 2"]);
     assert_eq!(rig.client.view().pawn().unwrap().net_id, 2);
 }
+
+#[test]
+fn a_gateway_that_wakes_and_passes_on_our_own_abandoned_claim_does_not_end_the_session() {
+    let mut rig = Rig::joined();
+    rig.gateways[0].is_running = false;
+    rig.run_until(|rig| !rig.gateways[1].hellos().is_empty());
+    rig.route = Box::new(|_, dialled| (dialled == address(0)).then_some(0));
+    rig.drop_answers();
+    rig.run(2000);
+    rig.gateways[0].is_running = true;
+    rig.run(300);
+    rig.take_events();
+    rig.tell(Message::SessionReplaced(SessionReplaced::default()));
+    rig.run(1000);
+    assert_eq!(rig.client.ending(), None);
+    assert!(rig.take_events().contains(&"welcomed".to_owned()));
+}

@@ -20,8 +20,10 @@ use crate::stage::Pose;
 const FRAME_TICKS: i64 = 6;
 /// A new shadow gets this many entities on each tick.
 const RESENT_PER_FRAME: usize = 500;
-/// A shadow that has not answered for this long no longer counts, and is dialled afresh.
+/// A shadow that has not answered for this long is dialled afresh.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// After this long it no longer counts. A cut between the two has had its verdict by then, with a copy to go by.
+const LAPSE: Duration = Duration::from_secs(4);
 const REDIAL_PAUSE: Duration = Duration::from_millis(200);
 /// Frames wait while this many are unanswered, and then carry more.
 const MAX_UNANSWERED: u32 = 16;
@@ -78,12 +80,8 @@ struct Pipe {
 }
 
 impl Pipe {
-    fn recent_copy(&self, now: Now) -> Option<Tick> {
-        self.has.filter(|(_, at)| now.mono < *at + PATIENCE).map(|(tick, _)| tick)
-    }
-
     fn could_restore(&self, now: Now) -> bool {
-        self.recent_copy(now).is_some_and(|tick| tick > self.ignored_until)
+        self.has.is_some_and(|(tick, at)| tick > self.ignored_until && now.mono < at + LAPSE)
     }
 }
 
@@ -157,21 +155,11 @@ impl Entity {
 
 impl Worker {
     /// The last tick that every shadow which could restore this worker has. None if there is no such shadow.
+    ///
+    /// A shadow that is stuck counts until the ledger has dropped it. It may be silent because this worker has been
+    /// declared dead, and then what this worker said was safe would be lost.
     pub(crate) fn shadowed_tick(&self) -> Option<Tick> {
-        let acting = self.topology.worker(self.links.me.index).and_then(|row| row.care.shadow.as_ref());
-        let counts = |pipe: &&Pipe| pipe.has.is_some() && (pipe.is_open || acting == Some(&pipe.shadow));
-        self.shadowing.ward.pipes.iter().filter(counts).filter_map(|pipe| Some(pipe.has?.0)).min()
-    }
-
-    /// What was taken in before this tick needs no other copy. Handovers do not wait for a shadow that is stuck.
-    pub(in crate::runtime) fn kept_tick(&self, now: Now) -> Tick {
-        self.shadowing
-            .ward
-            .pipes
-            .iter()
-            .filter_map(|pipe| pipe.recent_copy(now))
-            .min()
-            .unwrap_or(Tick(u64::MAX))
+        self.shadowing.ward.pipes.iter().filter_map(|pipe| Some(pipe.has?.0)).min()
     }
 
     pub(super) fn tend_pipes(&mut self, now: Now) {
@@ -189,7 +177,7 @@ impl Worker {
             }
             // The ledger has had time to hear that it lapsed.
             pipe.has.take_if(|(_, at)| {
-                now.mono >= *at + PATIENCE && care.is_some_and(|it| it.shadow.as_ref() != Some(&pipe.shadow))
+                now.mono >= *at + LAPSE && care.is_some_and(|it| it.shadow.as_ref() != Some(&pipe.shadow))
             });
             is_wanted
         });
@@ -243,7 +231,7 @@ impl Worker {
         if !mark.is_whole {
             return true;
         }
-        let (was_ignored, could_restore) = (pipe.recent_copy(now).is_none(), pipe.could_restore(now));
+        let (was_ignored, could_restore) = (pipe.has.is_none(), pipe.could_restore(now));
         pipe.has = Some((mark.tick, now.mono));
         if was_ignored {
             pipe.ignored_until = self.tick;
