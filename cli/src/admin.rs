@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use nebula_api::{Client, ClientError, ControlPlaneUrl, LeaseState, Status, WorkerState};
+use nebula_api::{Client, ClientError, ControlPlaneUrl, LeaseRow, LeaseState, Status, WorkerState};
 use nebula_service::TokenArgs;
 use serde_json::json;
 
-pub use self::report::table;
+pub use self::report::{lease_table, table};
 use crate::block_on;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -50,7 +50,7 @@ pub struct StatusArgs {
 
 #[derive(clap::Args)]
 pub struct MoveArgs {
-    /// The container's id in the world, or an interior's LABEL#NET_ID as `status` shows it
+    /// The container's id in the world, or a runtime container's or an interior's as `status` shows it
     container: String,
     /// The worker's id, as `status` shows it
     worker: String,
@@ -79,9 +79,7 @@ pub fn move_container(MoveArgs { container, worker, target, patience }: MoveArgs
     let lease = block_on(async {
         let client = target.client()?;
         client.move_container(&container, &worker).await?;
-        let arrived = |status: Status| {
-            let lease = status.leases.into_iter().find(|lease| lease.container == container);
-            let lease = lease.with_context(|| format!("{container} no longer exists"))?;
+        let arrived = |lease: LeaseRow| {
             if lease.state == LeaseState::Active && lease.owner.as_ref() == Some(&worker) {
                 Ok(Progress::Done(lease))
             } else if lease.target.as_ref() == Some(&worker) {
@@ -90,7 +88,7 @@ pub fn move_container(MoveArgs { container, worker, target, patience }: MoveArgs
                 bail!("{container} did not move to {worker}: {}", lease.reason)
             }
         };
-        patience.wait(&client, arrived).await
+        patience.wait(async || client.get(&["leases", &container]).await, arrived).await
     })?;
     target.print(&lease, &format!("{container} is active on {worker} at epoch {}", lease.epoch))
 }
@@ -99,7 +97,7 @@ pub fn drain(DrainArgs { id, target, patience }: DrainArgs) -> Result<()> {
     block_on(async {
         let client = target.client()?;
         client.drain(&id).await?;
-        patience.wait(&client, |status| Ok(drain_progress(&status, &id))).await
+        patience.wait(async || client.status().await, |status| Ok(drain_progress(&status, &id))).await
     })?;
     target.print(&json!({ "id": id, "drained": true }), &format!("{id} is drained"))
 }
@@ -113,7 +111,7 @@ enum Progress<T> {
 /// A row that is no longer draining belongs to a successor with the same id.
 fn drain_progress(status: &Status, id: &str) -> Progress<()> {
     if let Some(worker) = status.workers.iter().find(|it| it.id == id && it.state == WorkerState::Draining) {
-        let leases = status.leases.iter().filter(|lease| lease.owner.as_deref() == Some(id)).count();
+        let leases = worker.leases;
         if leases > 0 || worker.entities > 0 {
             return Progress::Waiting(format!(
                 "{id} still has {leases} leases and {} entities",
@@ -153,12 +151,16 @@ impl Target {
 }
 
 impl Patience {
-    /// Reads the status until `check` is satisfied, through restarts of the control plane.
-    async fn wait<T>(&self, client: &Client, check: impl Fn(Status) -> Result<Progress<T>>) -> Result<T> {
+    /// Reads until `check` is satisfied, through restarts of the control plane.
+    async fn wait<Read, T>(
+        &self,
+        read: impl AsyncFn() -> Result<Read, ClientError>,
+        check: impl Fn(Read) -> Result<Progress<T>>,
+    ) -> Result<T> {
         let started = tokio::time::Instant::now();
         loop {
-            let state = match client.status().await {
-                Ok(status) => match check(status)? {
+            let state = match read().await {
+                Ok(value) => match check(value)? {
                     Progress::Done(value) => return Ok(value),
                     Progress::Waiting(state) => state,
                 },

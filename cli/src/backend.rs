@@ -19,9 +19,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 #[command(mut_args = |arg| arg.global(true))]
 pub struct Args<Action: Subcommand> {
     #[command(subcommand)]
-    action: Action,
+    pub action: Action,
     #[command(flatten)]
-    target: Target,
+    pub target: Target,
 }
 
 #[derive(Subcommand)]

@@ -8,6 +8,7 @@ mod mesh;
 mod plan;
 mod reassign;
 mod restore;
+mod scopes;
 mod seams;
 mod ship;
 mod split;
@@ -46,7 +47,9 @@ enum Case {
     RestoreWorker(Box<restore::WorkerArgs>),
     /// Kill or freeze workers of a real mesh, and time what its players see
     Failover(failover::Args),
-    /// Time the planner on a large world
+    /// Time the activation of scopes, and what thousands of idle ones cost
+Scopes(scopes::Args),
+/// Time the planner on a large world
     Plan(plan::Args),
     /// Time moving a full container between workers
     Move(reassign::Args),
@@ -80,7 +83,8 @@ pub fn run(Args { json, case }: Args) -> Result<()> {
         Case::Restore(args) => print(&restore::run(args)?, json),
         Case::RestoreWorker(args) => restore::run_worker(*args),
         Case::Failover(args) => print(&failover::run(args)?, json),
-        Case::Plan(args) => print(&plan::run(args)?, json),
+        Case::Scopes(args) => print(&scopes::run(args)?, json),
+Case::Plan(args) => print(&plan::run(args)?, json),
         Case::Move(args) => print(&reassign::run(args)?, json),
         Case::Split(args) => print(&split::run(args)?, json),
         Case::Ledger(args) => print(&ledger::run(args)?, json),

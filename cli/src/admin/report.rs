@@ -1,9 +1,10 @@
 //! The status as tables.
 
-use nebula_api::Status;
+use nebula_api::{LeaseRow, Status};
+
+const RUNTIME_SHOWN: usize = 20;
 
 pub fn render(status: &Status) -> String {
-    let or_dash = |text: &Option<String>| text.clone().unwrap_or_else(|| "-".to_owned());
     let totals = &status.totals;
     let summary = format!(
         "{} players, {} entities, {} handovers, p99 tick {:.2} ms, operator {}",
@@ -36,19 +37,17 @@ pub fn render(status: &Status) -> String {
             ]
         }),
     );
-    let leases = table(
-        ["CONTAINER", "OWNER", "EPOCH", "STATE", "TARGET", "REASON"],
-        status.leases.iter().map(|it| {
-            [
-                it.container.clone(),
-                or_dash(&it.owner),
-                it.epoch.to_string(),
-                it.state.as_str().to_owned(),
-                or_dash(&it.target),
-                it.reason.clone(),
-            ]
-        }),
-    );
+    let (runtime, lasting): (Vec<_>, Vec<_>) = status.leases.iter().partition(|it| it.runtime.is_some());
+    let leases = lease_table(lasting.into_iter().chain(runtime.into_iter().take(RUNTIME_SHOWN)));
+    let places = (totals.runtime_containers > 0).then(|| {
+        let (scopes, all) = (totals.scopes, totals.runtime_containers);
+        let shown = if all > RUNTIME_SHOWN as u64 {
+            format!(", of which {RUNTIME_SHOWN} are shown")
+        } else {
+            String::new()
+        };
+        format!("{scopes} scopes and {all} runtime containers{shown}; see `scope list` and `scope show`")
+    });
     let gateways = table(
         ["GATEWAY", "STATE", "CLIENTS", "WAITING"],
         status.gateways.iter().map(|it| {
@@ -67,8 +66,32 @@ pub fn render(status: &Status) -> String {
         ["INCOMPATIBLE", "BECAUSE"],
         status.workers.iter().filter_map(|it| Some([it.id.clone(), it.incompatible.clone()?])),
     );
-    let parts = [Some(summary), pools, workers, clashes, leases, interiors, gateways];
+    let parts = [Some(summary), pools, workers, clashes, leases, places, interiors, gateways];
     parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+}
+
+pub fn lease_table<'a>(leases: impl Iterator<Item = &'a LeaseRow>) -> Option<String> {
+    let row = |it: &LeaseRow| {
+        let reason = match it.runtime.as_deref() {
+            Some(spec) if spec.scope.is_empty() => format!("{}: {}", spec.name(), it.reason),
+            Some(spec) => format!("{} of {}: {}", spec.name(), spec.scope, it.reason),
+            None => it.reason.clone(),
+        };
+        let state = if it.retiring { "retiring" } else { it.state.as_str() };
+        [
+            it.container.clone(),
+            or_dash(&it.owner),
+            it.epoch.to_string(),
+            state.to_owned(),
+            or_dash(&it.target),
+            reason,
+        ]
+    };
+    table(["CONTAINER", "OWNER", "EPOCH", "STATE", "TARGET", "REASON"], leases.map(row))
+}
+
+fn or_dash(text: &Option<String>) -> String {
+    text.clone().unwrap_or_else(|| "-".to_owned())
 }
 
 /// `None` if there are no rows.

@@ -73,7 +73,8 @@ pub fn run(args: Args) -> Result<Report> {
     });
     let workers = usize::from(args.workers);
     let grown = workers + workers.div_ceil(10);
-    let mut problem = Problem { sites: Vec::new(),
+    let mut problem = Problem {
+        sites: Vec::new(),
         containers: containers.collect(),
         workers: vec![Worker::default(); grown],
         crossings: Vec::new(),
@@ -138,6 +139,8 @@ fn operator_step(world: &WorldSpec, workers: u16, owner_of: impl Fn(usize) -> Op
         reason: String::new(),
         manual: false,
         quarantined: false,
+        runtime: None,
+        retiring: false,
     };
     let snapshot = Snapshot {
         world: Some(world.clone()),

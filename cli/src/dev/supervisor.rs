@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use nebula_api::backend::{Scope, Token, TokenRequest};
 use nebula_api::{Client, ControlPlaneUrl, DevManifest, DevProcess, Link, ToLedger, WorkerState};
 use nebula_auth::Keyring;
 use nebula_operator::prometheus::Pollers;
@@ -108,7 +109,7 @@ impl Supervisor {
                     self.step()?.into_iter().for_each(|message| link.send(message));
                     pollers.follow(&self.desired);
                     if self.published.is_some() && reporter.is_empty() {
-                        reporter.spawn(report(client.clone()));
+                        reporter.spawn(report(client.clone(), self.launcher.url()));
                     }
                 }
             }
@@ -145,11 +146,11 @@ impl Supervisor {
                     }
                 }
                 Action::Stop { id } => self.stop_worker(&id),
-                Action::Note(note) => {
-                    if let (Subject::Pool(pool), Some(_)) = (&note.subject, &self.published) {
-                        say!("pool {pool}: {}: {}", note.reason, note.message);
-                    }
-                }
+                Action::Note(note) => match (&note.subject, &self.published) {
+                    (Subject::Pool(pool), Some(_)) => say!("pool {pool}: {}: {}", note.reason, note.message),
+                    (Subject::Runtime, Some(_)) => say!("{}: {}", note.reason, note.message),
+                    _ => {}
+                },
             }
         }
         self.follow_report()?;
@@ -189,6 +190,9 @@ impl Supervisor {
                 self.started_at.elapsed().as_secs_f64(),
                 gateways.join(", ")
             );
+            if let Some(gateway) = gateways.first() {
+                say!("play in a browser at http://{gateway}/");
+            }
             say!("logs are in {}; Ctrl-C stops everything", self.data.path("logs").display());
             self.launcher.bots().into_iter().try_for_each(|bots| self.start(bots))?;
         }
@@ -321,7 +325,21 @@ fn now() -> std::time::Instant {
     Instant::now().into_std()
 }
 
-async fn report(client: Client) {
+/// The link has a token of its own, which can do only what the dashboard does and ends with the next run.
+async fn dashboard_link(client: &Client, url: &str) -> Result<String> {
+    const NAME: &str = "dev-dashboard";
+    client.delete(&["tokens", NAME]).await.ok();
+    let request =
+        TokenRequest { name: NAME.into(), scopes: vec![Scope::Read, Scope::Operate], seconds: None };
+    let token: Token = client.post(&["tokens"], &request).await?;
+    Ok(format!("{url}/#token={}", token.secret.unwrap_or_default()))
+}
+
+async fn report(client: Client, url: String) {
+    match dashboard_link(&client, &url).await {
+        Ok(link) => say!("watch it at {link}"),
+        Err(error) => say!("there is no link to the dashboard: {error}"),
+    }
     let mut reports = interval_at(Instant::now() + REPORT_EVERY, REPORT_EVERY);
     reports.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {

@@ -92,12 +92,18 @@ impl Ledger {
     }
 
     /// A scope as it is now. Its entities come with the next looks, as workers begin to report them.
-    pub fn look(&mut self, now: Instant, scope: &str, layout: u64, since: u64) -> Result<MapView, Refusal> {
+    pub fn look(
+        &mut self,
+        now: Instant,
+        scope: &str,
+        layout: Option<u64>,
+        since: u64,
+    ) -> Result<MapView, Refusal> {
         if !scope.is_empty() && !self.rows.scopes.contains_key(scope) {
             self.scope(scope)?;
         }
         let atlas = self.atlas()?;
-        let containers = (layout != self.rows.version).then(|| self.lay_out(atlas, scope_id(scope)));
+        let containers = (layout != Some(self.rows.version)).then(|| self.lay_out(atlas, scope_id(scope)));
         let (watched, until) = (&mut self.observatory.watched, now + LOOK_LASTS);
         let is_new = !watched.contains_key(scope);
         if is_new && watched.len() >= MOST_WATCHED {

@@ -6,6 +6,7 @@ mod chaos;
 mod directory;
 mod leases;
 mod liveness;
+mod observatory;
 mod places;
 mod quarantine;
 mod rollback;

@@ -1,7 +1,8 @@
-//! The routes under `/v1`, all of which need a token.
+//! The routes under `/v1`, all of which need a token, and the dashboard at the root.
 
 mod access;
 mod backend;
+mod dashboard;
 mod saved;
 mod scopes;
 
@@ -13,6 +14,7 @@ use axum::middleware;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use nebula_api::backend::Scope;
 use nebula_api::{DrainRequest, ErrorBody, LeaseRow, MoveRequest, STREAM_PATH, SavedEntity, Status};
 use nebula_auth::Keyring;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -33,8 +35,6 @@ type Routes = State<watch::Receiver<Route>>;
 
 pub fn router(route: watch::Receiver<Route>, token: watch::Receiver<Keyring>) -> Router {
     Router::new()
-        .route("/v1/move", post(move_container))
-        .route("/v1/drain", post(drain))
         .route(STREAM_PATH, get(open_stream))
         .merge(backend::token_routes())
         .route_layer(middleware::from_fn(access::mesh_only))
@@ -42,15 +42,19 @@ pub fn router(route: watch::Receiver<Route>, token: watch::Receiver<Keyring>) ->
         .route("/v1/saved/{address}", get(saved::export).delete(saved::erase))
         .route("/v1/leases/{container}", get(lease))
         .merge(backend::scoped_routes())
+        .route("/v1/move", post(move_container))
+        .route("/v1/drain", post(drain))
         .merge(scopes::routes())
+        .merge(dashboard::routes())
         .fallback(|| async { Failure(StatusCode::NOT_FOUND, "there is no such route".to_owned()) })
         .layer(DefaultBodyLimit::max(MAX_BODY))
         .layer(middleware::from_fn_with_state((route.clone(), token), access::identify))
+        .merge(dashboard::files())
         .with_state(route)
 }
 
 async fn status(route: Routes, caller: access::Caller) -> Result<Json<Status>, Failure> {
-    caller.require(nebula_api::backend::Scope::Read)?;
+    caller.require(Scope::Read)?;
     call(route, |ledger| ledger.status()).await.map(Json)
 }
 
@@ -59,26 +63,34 @@ async fn lease(
     caller: access::Caller,
     container: Result<Path<String>, PathRejection>,
 ) -> Result<Json<LeaseRow>, Failure> {
-    caller.require(nebula_api::backend::Scope::Read)?;
+    caller.require(Scope::Read)?;
     let Path(container) = container?;
     Ok(Json(call(route, move |ledger| ledger.lease(&container)).await??))
 }
 
 async fn move_container(
     route: Routes,
+    caller: access::Caller,
     body: Result<Json<MoveRequest>, JsonRejection>,
 ) -> Result<StatusCode, Failure> {
+    caller.require(Scope::Operate)?;
     let Json(MoveRequest { container, worker }) = body?;
+    let what = format!("{container} to {worker}");
     call(route, move |ledger| ledger.move_container(&container, &worker)).await??;
+    backend::audit(&caller, "moved a container", &what);
     Ok(StatusCode::ACCEPTED)
 }
 
 async fn drain(
     route: Routes,
+    caller: access::Caller,
     body: Result<Json<DrainRequest>, JsonRejection>,
 ) -> Result<StatusCode, Failure> {
+    caller.require(Scope::Operate)?;
     let Json(DrainRequest { id }) = body?;
+    let what = id.clone();
     call(route, move |ledger| ledger.drain(&id)).await??;
+    backend::audit(&caller, "began a drain", &what);
     Ok(StatusCode::ACCEPTED)
 }
 

@@ -201,7 +201,12 @@ async fn a_token_opens_its_own_scopes_and_nothing_else_until_it_is_revoked() {
             (Some(Scope::Delete), client.delete(&["saved", "player:ada"]).await.map(Value::from)),
             (None, client.get(&["tokens"]).await),
             (None, client.post(&["tokens"], &request).await),
-            (None, client.post(&["drain"], &json!({"id": "g1"})).await),
+            (Some(Scope::Operate), client.post(&["drain"], &json!({"id": "g1"})).await),
+            (Some(Scope::Operate), client.post(&["move"], &json!({"container": "a", "worker": "w1"})).await),
+            (Some(Scope::Activate), client.put(&["scopes", "cave/1"], &json!({})).await),
+            (Some(Scope::Read), client.get(&["leases", "a"]).await),
+            (Some(Scope::Read), client.get(&["map"]).await),
+            (Some(Scope::Read), client.get(&["events"]).await),
             (None, client.get(&["stream"]).await),
         ];
         for (number, (needed, outcome)) in tries.into_iter().enumerate() {

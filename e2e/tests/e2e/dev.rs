@@ -4,3 +4,4 @@ pub mod backend;
 mod failover;
 mod lifecycle;
 mod scaling;
+mod scopes;

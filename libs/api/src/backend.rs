@@ -21,10 +21,12 @@ pub enum Scope {
     Delete,
     /// Activate scopes of the world, as a matchmaker does.
     Activate,
+    /// Move containers, and drain workers and gateways.
+    Operate,
 }
 
 impl Scope {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Read,
         Self::Moderate,
         Self::Settings,
@@ -32,10 +34,11 @@ impl Scope {
         Self::Export,
         Self::Delete,
         Self::Activate,
+        Self::Operate,
     ];
 
     pub fn as_str(self) -> &'static str {
-        ["read", "moderate", "settings", "commands", "export", "delete", "activate"][self as usize]
+        ["read", "moderate", "settings", "commands", "export", "delete", "activate", "operate"][self as usize]
     }
 }
 
