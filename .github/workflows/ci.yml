@@ -14,6 +14,7 @@ concurrency:
 
 env:
   CARGO_INCREMENTAL: "0"
+  E2E_CHROMIUM: google-chrome
   RUSTUP_TOOLCHAIN: "1.95.0"
 
 jobs:
@@ -27,12 +28,13 @@ jobs:
       - run: sudo apt-get update && sudo apt-get install -y pgbouncer postgresql
       - run: cargo fmt --all --check
       - run: shellcheck .ci/run e2e/run
+      - run: npm ci && npm run lint
       - run: cargo clippy --workspace --locked --all-targets -- -D warnings
       - run: cargo clippy --workspace --locked --test e2e -- -D warnings
       - run: cargo test --workspace
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       # The reference implementation's recordings are not ours to publish, so conformance::recordings is left out.
-      - run: e2e/run dev postgres conformance::{edge,identity,networks}
+      - run: e2e/run dev postgres browser conformance::{edge,identity,networks}
 
   cluster:
     runs-on: ubuntu-24.04

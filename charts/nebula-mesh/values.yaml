@@ -46,53 +46,8 @@ world:
   # Turn this off to apply a World of your own.
   enabled: true
   name: station
-  # A World's spec. This one is the arena's.
-  spec:
-    containers:
-      - id: hangar
-        center: [-26, 5, 0]
-        size: [40, 10, 40]
-        spawn: true
-        geometry:
-          - {center: [0, -3, -19.75], size: [40, 4, 0.5]}
-          - {center: [0, -3, 19.75], size: [40, 4, 0.5]}
-          - {center: [-19.75, -3, 0], size: [0.5, 4, 40]}
-        entities:
-          - {sceneId: 1, name: crate-1, prefab: Crate, position: [6, -4.6, -11]}
-          - {sceneId: 2, name: crate-2, prefab: Crate, position: [7, -4.6, -11]}
-          - {sceneId: 3, name: crate-3, prefab: Crate, position: [6.5, -3.8, -11]}
-          - {sceneId: 4, name: crate-4, prefab: Crate, position: [4, -4.6, 11]}
-      - id: office
-        parent: hangar
-        center: [-12, -3, 12]
-        size: [8, 4, 8]
-        geometry:
-          - {center: [0, 0, -4], size: [8, 4, 0.4]}
-          - {center: [0, 0, 4], size: [8, 4, 0.4]}
-          - {center: [-4, 0, 0], size: [0.4, 4, 8]}
-          - {center: [4, 0, -1], size: [0.4, 4, 6]}
-      - id: airlock
-        center: [0, 5, 0]
-        size: [12, 10, 40]
-        seam: {between: [hangar, plaza], approachMs: 500, closable: true}
-        geometry:
-          - {center: [0, -3, -19.75], size: [12, 4, 0.5]}
-          - {center: [0, -3, 19.75], size: [12, 4, 0.5]}
-          - {center: [0, -3, -14], size: [1, 4, 12]}
-          - {center: [0, -3, 14], size: [1, 4, 12]}
-        entities:
-          - {sceneId: 5, name: north-door, prefab: Door, position: [0, -3, 11.8], rotation: [0, 90, 0], properties: {partner: south-door}}
-          - {sceneId: 6, name: south-door, prefab: Door, position: [0, -3, -11.8], rotation: [0, -90, 0], properties: {partner: north-door}}
-      - id: plaza
-        center: [26, 5, 0]
-        size: [40, 10, 40]
-        spawn: true
-        geometry:
-          - {center: [0, -3, -19.75], size: [40, 4, 0.5]}
-          - {center: [0, -3, 19.75], size: [40, 4, 0.5]}
-          - {center: [19.75, -3, 0], size: [0.5, 4, 40]}
-        entities:
-          - {sceneId: 7, name: freighter, prefab: Ship, position: [5, -3, 13.5], rotation: [0, 90, 0], properties: {cargo: "3"}}
+  # A World's spec. If empty, the arena's, in files/world.yaml.
+  spec: {}
 
 # WorkerPool specs by name. Set a pool to null to leave it out, or its replicas to null to let an HPA own them.
 pools:
@@ -120,6 +75,18 @@ gateway:
     audience: ""
     nameClaim: ""
     forwardClaims: []
+  browsers:
+    # Serve WebRTC, the JavaScript client and the arena's page. The Service then also has TCP, on the same port.
+    enabled: true
+    # HOST:PORT of the Service's UDP port, as browsers reach it. Needed unless they dial the Service by IP address.
+    addresses: []
+    # With a host, an Ingress serves the page and the signalling route over TLS.
+    ingress:
+      host: ""
+      className: ""
+      # If empty, the controller's default certificate.
+      tlsSecret: ""
+      annotations: {}
   # Clients have all but five of these seconds to move to another gateway.
   terminationGracePeriodSeconds: 30
   service:
@@ -127,14 +94,14 @@ gateway:
     type: NodePort
     port: 7000
     nodePort: null
-    # Also expose /healthz, over TCP on the same port, for a load balancer that cannot probe UDP.
+    # Expose TCP on the same port even without browsers, for a load balancer that must probe /healthz.
     http: false
     annotations: {}
     # Local keeps clients' addresses, which per-address limits depend on.
     externalTrafficPolicy: Cluster
     loadBalancerClass: ""
     loadBalancerSourceRanges: []
-  # Also listen on this UDP port of each gateway's node. A node then has room for one gateway.
+  # Also listen on this port of each gateway's node. A node then has room for one gateway.
   hostPort: null
   autoscaling:
     enabled: false

@@ -62,6 +62,13 @@ pub fn nebula_mesh(args: &[&str]) -> Command {
     command
 }
 
+/// Runs a script in `e2e/browser`.
+pub fn node(script: &str) -> Command {
+    let mut command = Command::new("node");
+    command.arg(repository().join("e2e/browser").join(script));
+    command
+}
+
 pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").and_then(|it| it.local_addr()).expect("a free port").port()
 }

@@ -3,9 +3,8 @@
 /** @import { Client } from "./client.js" */
 /** @import { Solid } from "./containers.js" */
 /** @import { Scene } from "./interpolation.js" */
-/** @import { Pose, Vec3 } from "./math.js" */
+/** @import { Pose, Quat, Vec3 } from "./math.js" */
 /** @import { MessageOf } from "./messages.js" */
-/** @import { Gate } from "./portals.js" */
 /** @import { Replica } from "./view.js" */
 import { Reader, Writer, methodHash, ticksAfter } from "./bytes.js";
 import { MAX_GUESS_TICKS } from "./interpolation.js";
@@ -38,6 +37,7 @@ const SNAP = 3;
  * @property {(writer: Writer, input: Input) => void} write
  * @property {(reader: Reader, pose: Pose) => [Pose, State]} read Reads what the prefab's `write_owner_state` wrote.
  * @property {(pose: Pose, state: State, input: Input, step: Step) => [Pose, State]} step It must have no effects.
+ * @property {(state: State, turn: Quat) => State} cross Turns the directions in the state, as a portal is passed.
  * @property {number} reach How near another entity's centre must be to affect a step.
  * @property {(other: Replica) => Vec3 | undefined} hold The size of another's hold, if this one can board it.
  */
@@ -175,8 +175,13 @@ export class Predictor {
     const solids = start.carrier ? [] : view.containers.level(start.scope).solids;
     const [end, next] = this.#movement.step(start, state, frame.input, { seconds, solids, near, events });
     const gates = start.carrier ? [] : view.portals.gates(start.scope);
+    const gate = gates.find(({ faces, isOpen }) => faces.meets(start.position, end.position, isOpen));
     frame.start = start;
-    frame.outcome = [pass(gates, start, end) ?? this.#changeSpace(end, frame.tick, seconds), next];
+    if (gate?.isOpen && gate.beyond !== undefined) {
+      frame.outcome = [gate.faces.across(end, gate.beyond), this.#movement.cross(next, gate.faces.mapping.rotation)];
+    } else {
+      frame.outcome = [gate?.faces.stop(end) ?? this.#changeSpace(end, frame.tick, seconds), next];
+    }
   }
 
   /** @param {Pose} pose @param {number} tick @param {number} seconds */
@@ -192,11 +197,4 @@ export class Predictor {
     }
     return pose;
   }
-}
-
-/** What the first portal in its way makes of a step. @param {Gate[]} gates @param {Pose} start @param {Pose} end */
-function pass(gates, start, end) {
-  const gate = gates.find(({ faces, isOpen }) => faces.meets(start.position, end.position, isOpen));
-  if (!gate) return undefined;
-  return gate.isOpen && gate.beyond !== undefined ? gate.faces.across(end, gate.beyond) : gate.faces.stop(end);
 }

@@ -11,6 +11,12 @@ container:
     - {name: NEBULA_NO_ANONYMOUS, value: "true"}
     {{- end }}
     - {name: NEBULA_DRAIN_TIMEOUT_SECONDS, value: {{ sub $gateway.terminationGracePeriodSeconds 5 | quote }}}
+    {{- if not $gateway.browsers.enabled }}
+    - {name: NEBULA_NO_BROWSERS, value: "true"}
+    {{- end }}
+    {{- with $gateway.browsers.addresses }}
+    - {name: NEBULA_WEBRTC_ADDRESS, value: {{ join "," . | quote }}}
+    {{- end }}
     {{- with $gateway.contentVersion }}
     - {name: NEBULA_CONTENT_VERSION, value: {{ include "nebula-mesh.number" . }}}
     {{- end }}
@@ -31,7 +37,12 @@ container:
       {{- with $gateway.hostPort }}
       hostPort: {{ . }}
       {{- end }}
-    - {name: http, containerPort: 7000, protocol: TCP}
+    - name: http
+      containerPort: 7000
+      protocol: TCP
+      {{- if and $gateway.hostPort $gateway.browsers.enabled }}
+      hostPort: {{ $gateway.hostPort }}
+      {{- end }}
     {{- include "nebula-mesh.metricsPort" . | nindent 4 }}
   volumeMounts:
     {{- include "nebula-mesh.secretsMount" . | nindent 4 }}
@@ -102,8 +113,15 @@ spec:
       {{- if and .nodePort (ne .type "ClusterIP") }}
       nodePort: {{ .nodePort }}
       {{- end }}
-    {{- if .http }}
-    - {name: http, port: {{ .port }}, targetPort: 7000, protocol: TCP}
+    {{- if or .http $gateway.browsers.enabled }}
+    # Kubernetes gives both one node port, so a browser's UDP goes to the address that it dialled for HTTP.
+    - name: http
+      port: {{ .port }}
+      targetPort: 7000
+      protocol: TCP
+      {{- if and .nodePort (ne .type "ClusterIP") }}
+      nodePort: {{ .nodePort }}
+      {{- end }}
     {{- end }}
 {{- end }}
 {{- with $gateway.autoscaling }}

@@ -7,6 +7,9 @@
 - {from: [controlplane], to: gateway, port: 9100, protocol: TCP}
 - {from: [controlplane], to: postgres, port: 5432, protocol: TCP}
 - {from: [test], to: gateway, port: 7000, protocol: UDP}
+{{- if .Values.gateway.browsers.enabled }}
+- {from: [gateway], to: gateway, port: 7000, protocol: UDP}
+{{- end }}
 {{- end }}
 
 {{/* Takes (list $ component). */}}

@@ -7,7 +7,8 @@ metadata:
   labels:
     {{- include "nebula-mesh.labels" (list . "world") | nindent 4 }}
 spec:
-  {{- toYaml .Values.world.spec | nindent 2 }}
+  {{- /* As a default value, Helm would merge the arena's templates into every other world. */}}
+  {{- .Values.world.spec | default (.Files.Get "files/world.yaml" | fromYaml).spec | toYaml | nindent 2 }}
 {{- end }}
 {{- range $name, $spec := .Values.pools }}
 {{- if kindIs "map" $spec }}

@@ -2,6 +2,7 @@
 
 #![allow(clippy::disallowed_methods, reason = "these tests run on real time")]
 
+mod browser;
 mod cluster;
 mod conformance;
 mod dev;

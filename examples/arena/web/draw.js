@@ -8,11 +8,21 @@ import { Pen, workerColour } from "./pen.js";
 import { EFFECTS, SPRITES } from "./sprites.js";
 
 /** What the screen's diagonal spans, in metres. */
-const [VIEW_ON_FOOT, VIEW_AT_HELM] = [74, 130];
+const [VIEW_ON_FOOT, VIEW_AT_HELM] = [78, 130];
 const ZOOM_SECONDS = 0.4;
 const TILE = 2;
 const MAX_TILES = 200;
 const PORTAL = "#c084fc";
+/** The stars repeat at this distance. */
+const SKY = VIEW_AT_HELM;
+const STARS = Array.from({ length: 500 }, () => ({
+  x: Math.random() * SKY,
+  z: Math.random() * SKY,
+  depth: 0.2 + Math.random() * 0.5,
+}));
+
+/** Off the middle, where players start. @param {Vec3} size */
+const captionZ = (size) => size[2] / 8;
 
 export class Painter {
   showsOverlay = false;
@@ -47,11 +57,22 @@ export class Painter {
     c.setTransform(zoom, 0, 0, -zoom, width / 2, height / 2);
     pen.within(invert({ position, rotation: fromYaw(game.heading(scope)) }), () => {
       const gates = game.client.view.portals.gates(scope);
+      this.#drawStars(position);
       this.#drawScope(now, scope, position);
       for (const gate of gates) this.#drawBeyond(now, gate, position);
       for (const gate of gates) this.#drawGate(gate);
       this.#drawActors(scope, ({ replica }) => replica === game.me?.replica);
     });
+  }
+
+  /** They show a ship's speed, where there is no floor. @param {Vec3} eye */
+  #drawStars([x, , z]) {
+    const c = this.#pen.context;
+    const wrap = (/** @type {number} */ offset) => offset - SKY * Math.round(offset / SKY);
+    for (const star of STARS) {
+      c.fillStyle = `rgb(190 205 255 / ${star.depth})`;
+      c.fillRect(x + wrap(star.x - x * star.depth), z + wrap(star.z - z * star.depth), 0.1, 0.1);
+    }
   }
 
   /** @param {number} now @param {bigint} scope @param {Vec3} eye */
@@ -107,7 +128,7 @@ export class Painter {
     pen.box(size).fill(scope ? "#1a1430" : isSeam ? "#151d33" : "#10172b");
     pen.path(...lines(0).map((at) => [at, -z, at, z]), ...lines(2).map((at) => [-x, at, x, at]));
     pen.stroke(scope ? "#282048" : "#1b2542", 0.05);
-    pen.label(name.toUpperCase(), { colour: "#8ea3d940", size: Math.min(10 + size[0] * 0.7, 36) });
+    pen.label(name.toUpperCase(), { colour: "#8ea3d950", size: Math.min(10 + size[0] * 0.6, 32), z: captionZ(size) });
   }
 
   /** @param {Box} box */
@@ -115,7 +136,7 @@ export class Painter {
     const [pen, colour] = [this.#pen, workerColour(worker)];
     pen.box(size, 0.3, -0.15).fill(workerColour(worker, 0.08)).stroke(colour, 0.09, state === "active" ? [] : [0.6, 0.5]);
     const text = workerId ? `${workerId} · epoch ${epoch}${state === "active" ? "" : ` · ${state}`}` : state;
-    pen.label(text, { colour, size: 13, down: 28 });
+    pen.label(text, { colour, size: 12, z: captionZ(size), down: 24 });
   }
 
   /** The other scope, in the wedge that the pawn sees through the aperture.
@@ -140,7 +161,7 @@ export class Painter {
       pen.path([-half, 0, half, 0]).stroke(PORTAL, 0.16, isOpen ? [] : [0.25, 0.25]);
       for (const x of [-half, half]) pen.circle(0.28, x, 0).fill("#f3e8ff");
       const isOpening = link?.isMember && !isOpen && !portal.isObserveOnly;
-      pen.label(isOpening ? `${portal.name}: opening…` : portal.name, { colour: "#e9d5ff", size: 12, z: -1.6 });
+      pen.label(isOpening ? `${portal.name}: opening…` : portal.name, { colour: "#e9d5ff", size: 12, x: half + 0.9, z: -2 });
     });
   }
 }

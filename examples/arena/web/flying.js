@@ -1,7 +1,7 @@
 // A ship's movement, as `src/movement/flying.rs` has it.
 
 /** @import { Movement, Vec3 } from "nebula-mesh/client" */
-import { add, fromYaw, length, limit, rotate, scale, subtract } from "nebula-mesh/client";
+import { add, fromYaw, length, limit, rotate, scale, subtract, yawOf } from "nebula-mesh/client";
 import { contact, near, slide, strides, withY } from "./contact.js";
 import { HOLD_SIZE } from "./prefabs.js";
 
@@ -19,6 +19,7 @@ const BALLS = [-8.3, -5, -1.7, 1.7, 5, 8.3].flatMap((z) => [-3.3, 0, 3.3].map((x
 export const flying = {
   reach: 0,
   hold: () => undefined,
+  cross: (heading, turn) => (heading + yawOf(turn)) % (2 * Math.PI),
 
   write(w, { thrust, turn, boost }) {
     w.vec3(thrust).f32(turn).bool(boost);

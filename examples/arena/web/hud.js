@@ -28,6 +28,7 @@ function show(id, value) {
 export class Hud {
   #game;
   #last = { workerId: "", links: 0, worstError: 0 };
+  #deadAt = -Infinity;
   #second = { start: 0, bytes: 0 };
   /** @type {Map<string, string>} */
   #owners = new Map();
@@ -35,7 +36,7 @@ export class Hud {
   /** @param {Game} game @param {string} name */
   constructor(game, name) {
     this.#game = game;
-    show("name", name || "You");
+    show("name", name);
   }
 
   /** @param {number} now */
@@ -78,14 +79,17 @@ export class Hud {
     show("worker", workerId);
     element("worker").style.color = workerColour(replica.worker);
     show("epoch", replica.epoch);
-    if (last.workerId && last.workerId !== workerId) this.#log(`Your pawn: ${last.workerId} → ${workerId}`);
+    if (last.workerId && last.workerId !== workerId) this.#log(`You: ${last.workerId} → ${workerId}`);
     if (last.links && last.links !== counts.links) this.#log("Moved to a new link");
     for (const { id, name, workerId } of boxes.filter((box) => box.workerId)) {
       const former = this.#owners.get(id);
       if (former && former !== workerId) this.#log(`${name}: ${former} → ${workerId}`);
     }
     this.#owners = new Map(boxes.map(({ id, workerId }) => [id, workerId || (this.#owners.get(id) ?? "")]));
-    this.#last = { workerId, links: counts.links, worstError: Math.max(last.worstError, walker.error) };
+    // A respawn is a jump, but no misprediction.
+    if (walker.present?.[1].isAlive === false) this.#deadAt = now;
+    const error = now < this.#deadAt + 0.5 ? 0 : walker.error;
+    this.#last = { workerId, links: counts.links, worstError: Math.max(last.worstError, error) };
 
     const seconds = now - this.#second.start;
     if (seconds < 1 || !clock) return;

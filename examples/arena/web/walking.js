@@ -1,7 +1,7 @@
 // A pawn's movement, as `src/movement/walking.rs` has it.
 
 /** @import { Movement, Pose, Solid, Vec3 } from "nebula-mesh/client" */
-import { ZERO, add, dot, each, fromYaw, length, limit, place, scale, subtract, unit } from "nebula-mesh/client";
+import { ZERO, add, dot, each, fromYaw, length, limit, place, rotate, scale, subtract, unit } from "nebula-mesh/client";
 import { contact, near, slide, strides, withY } from "./contact.js";
 import { BODY_HEIGHT, BODY_RADIUS, HOLD_SIZE, PAWN, SHAPES, SHIP } from "./prefabs.js";
 
@@ -22,6 +22,7 @@ const MAX_SHOVE = 0.15;
 export const walking = {
   reach: length(HOLD_SIZE) / 2 + 4,
   hold: (other) => (other.prefab === SHIP ? HOLD_SIZE : undefined),
+  cross: (stance, turn) => ({ ...stance, drift: rotate(turn, stance.drift) }),
 
   write(w, { move, yaw, buttons, viewTick }) {
     w.f32(move[0]).f32(move[2]).f32(yaw).f32(0).u8(buttons).u32(viewTick);

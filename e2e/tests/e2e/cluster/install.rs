@@ -1,7 +1,7 @@
 //! From `helm install` to `helm uninstall`.
 
 use nebula_api::WorkerState;
-use nebula_e2e::{Release, Run, chart, until};
+use nebula_e2e::{Release, Run, chart, node, until};
 use serde_json::json;
 
 const LEASE_COLUMNS: &str = "-o=jsonpath={range .items[*]}{.spec.container}|{.status.owner}|{.status.epoch}|{.status.state}{'\\n'}{end}";
@@ -44,11 +44,21 @@ fn nothing_drifts(release: &Release) {
     assert_eq!(release.kubectl(&diff).attempt_with(&manifest), Ok(String::new()));
 }
 
+fn a_browser_joins_through_the_service(release: &Release) {
+    let read = |args: &[&str]| release.kubectl(&[&["get"], args].concat()).succeeds();
+    let address = read(&["nodes", "-o=jsonpath={.items[0].status.addresses[0].address}"]);
+    let port = read(&["service", "mesh-gateway", "-o=jsonpath={.spec.ports[?(@.name=='http')].nodePort}"]);
+    node("service.js").args([format!("http://{address}:{port}"), format!("{address}:{port}")]).succeeds();
+    until("the browser's pawn to go", || release.status(), |status| status.totals.players == 0);
+}
+
 #[test]
 fn players_cross_between_pods_and_data_outlives_the_release() {
     let values =
         json!({"postgres": {"persistence": {"enabled": true}}, "pools": {"default": {"replicas": null}}});
     let release = Release::install("install", values.clone());
+    until("two gateways", || release.status(), |status| status.gateways.len() == 2);
+    a_browser_joins_through_the_service(&release);
     nothing_drifts(&release);
     let bots = release.bots(20, None);
     let tested = release.helm("test").arg("--logs").succeeds();

@@ -56,6 +56,7 @@ fn every_option() -> Value {
             "contentVersion": 20270102,
             "oidc": {"issuer": "https://id.example", "audience": "game", "forwardClaims": ["a", "b"]},
             "service": {"type": "LoadBalancer", "http": true, "loadBalancerSourceRanges": ["192.0.2.0/24"], "externalTrafficPolicy": "Local"},
+            "browsers": {"addresses": ["udp.example:7000", "[2001:db8::7]:7000"], "ingress": {"host": "play.example", "tlsSecret": "play"}},
             "autoscaling": {"enabled": true},
             "sidecars": [{"name": "relay", "image": "relay:1", "securityContext": restricted}],
         },
@@ -114,12 +115,21 @@ fn every_option_lands_where_it_should_and_the_api_server_accepts_it() {
     );
     assert!(gateway.to_string().contains("\"20270102\""));
     assert_eq!(gateway["template"]["spec"]["containers"][1]["name"], "relay");
+    assert!(gateway.to_string().contains("\"udp.example:7000,[2001:db8::7]:7000\""));
+    assert_eq!(find(&objects, "Ingress", "mesh-gateway")["spec"]["tls"][0]["secretName"], "play");
+    let native_only = render(&json!({"gateway": {"browsers": {"enabled": false}}}));
+    assert_eq!(find(&native_only, "Service", "mesh-gateway")["spec"]["ports"].as_array().unwrap().len(), 1);
 
     let on_nodes = render(&json!({"gateway": {"hostPort": 7777, "service": {"nodePort": 30777}}}));
     let gateway = &find(&on_nodes, "Deployment", "mesh-gateway")["spec"];
-    assert_eq!(gateway["template"]["spec"]["containers"][0]["ports"][0]["hostPort"], 7777);
     assert_eq!(gateway["strategy"]["rollingUpdate"]["maxSurge"], 0);
-    assert_eq!(find(&on_nodes, "Service", "mesh-gateway")["spec"]["ports"][0]["nodePort"], 30777);
+    for udp_or_tcp in [0, 1] {
+        assert_eq!(gateway["template"]["spec"]["containers"][0]["ports"][udp_or_tcp]["hostPort"], 7777);
+        assert_eq!(
+            find(&on_nodes, "Service", "mesh-gateway")["spec"]["ports"][udp_or_tcp]["nodePort"],
+            30777
+        );
+    }
 
     // A plain apply stores each definition in an annotation, which has a size limit.
     let release = Release::prepare("render");
@@ -150,6 +160,7 @@ fn a_network_policy_allows_each_flow_at_both_ends_and_keeps_workers_private() {
         ("controlplane", "controlplane", 7080),
         ("controlplane", "postgres", 5432),
         ("controlplane", "worker", 9100),
+        ("gateway", "gateway", 7000),
         ("gateway", "worker", 7100),
         ("worker", "worker", 7100),
     ] {
@@ -166,6 +177,8 @@ fn a_mistake_in_the_values_is_named() {
         (json!({"worker": {"tolerations": "all"}}), "tolerations"),
         (json!({"gateway": {"service": {"type": "Ingress"}}}), "LoadBalancer"),
         (json!({"gateway": {"anonymous": false}}), "nobody could join"),
+        (json!({"gateway": {"browsers": {"ingress": {"host": "play.example"}}}}), "browsers.addresses"),
+        (json!({"gateway": {"browsers": {"addresses": ["play.example"]}}}), "addresses"),
     ] {
         let message = template("game", &values).unwrap_err();
         assert!(message.contains(cause), "{message}");

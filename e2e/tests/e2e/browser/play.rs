@@ -1,0 +1,14 @@
+//! The arena, played in Chromium.
+
+use nebula_e2e::dev::Dev;
+use nebula_e2e::{Run, node};
+use tempfile::TempDir;
+
+#[test]
+fn a_player_keeps_one_pawn_through_seams_failures_and_drains() {
+    let mesh = Dev::start_in(TempDir::new().unwrap(), |dev| {
+        dev.args(["--gateways=2", "--bots=6", "--require-encryption"]).env("ARENA_NPCS", "2");
+    });
+    mesh.settled(2, 1);
+    node("play.js").arg(mesh.data_dir()).succeeds();
+}
