@@ -1,3 +1,4 @@
+mod atlas;
 mod files;
 mod geometry;
 mod growth;

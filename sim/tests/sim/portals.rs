@@ -74,7 +74,7 @@ fn a_thousand_crossings_between_workers_at_five_percent_loss_lose_nothing_and_sh
     assert!(party.iter().all(|hero| outsider.has_seen(&hero.pawn.0.to_le_bytes())));
     let parts = ["hall", "vault"].map(|name| RuntimeSpec::id_of(RED, name));
     let link = link_of(&realm, party[0]).unwrap();
-    for secret in parts.into_iter().chain([scope_id(RED), idol.0, link.link_id, link.party_hash]) {
+    for secret in parts.into_iter().chain([scope_id(RED), link.link_id, link.party_hash]) {
         for needle in [&secret.to_le_bytes()[..], secret.to_string().as_bytes()] {
             let leak =
                 outsider.log.iter().find(|it| it.bytes.windows(needle.len()).any(|bytes| bytes == needle));
@@ -82,6 +82,8 @@ fn a_thousand_crossings_between_workers_at_five_percent_loss_lose_nothing_and_sh
         }
     }
     assert!(!outsider.has_seen(RED.as_bytes()));
+    // A net id is so regular that other fields can spell it.
+    assert!(outsider.messages().all(|message| !format!("{message:?}").contains(&idol.0.to_string())));
 }
 
 #[test]

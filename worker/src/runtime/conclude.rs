@@ -177,7 +177,12 @@ impl Worker {
             let distance = |container| world.get(container).map_or(f64::INFINITY, |it| it.distance(position));
             let (old, new) = (distance(current), distance(entered));
             let depth = if old > 0.0 { old - new.max(0.0) } else { -new };
-            if entered != current && (depth >= HYSTERESIS_METRES || !world.is_live(current)) {
+            // Once it is seeded, its worker has its content, and every worker has had time to hear of it.
+            let is_open = || {
+                world.spec(entered).is_none()
+                    || self.topology.lease(entered).is_some_and(|row| row.seeded && !row.retiring)
+            };
+            if entered != current && (depth >= HYSTERESIS_METRES && is_open() || !world.is_live(current)) {
                 self.load.count_crossing(current, entered);
                 body.place(entered, &body.pose().in_space(world), world);
                 band.unsettle();

@@ -95,6 +95,13 @@ impl Worker {
             entrance.crossing && age < CROSSING_TICKS || entrance.is_welcome && is_near && age < DWELL_TICKS
         });
         let is_slow = entity.body.transform.velocity.length() < MAX_DEFERRED_SPEED;
+        // Until its worker has said so, it may not know of the container.
+        if !is_evicted
+            && matches!(container, ContainerRef::Runtime(_))
+            && self.topology.lease(container).is_some_and(|row| !row.seeded)
+        {
+            return None;
+        }
         if !is_evicted && is_dwelling {
             self.metrics.dwelt_ticks.inc();
             return None;

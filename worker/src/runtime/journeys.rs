@@ -197,7 +197,9 @@ impl Worker {
             self.entities.owned[index].teleported = true;
             self.leap(index, container, &motion, &mapping, world);
         }
-        self.save_together(&journey.members().collect::<Vec<_>>(), world);
+        for member in journey.members() {
+            self.save_now(self.entities.owned.get_index_of(&member).expect("it was gathered"), world);
+        }
         journey.stage = Stage::Moved(self.tick);
         None
     }

@@ -30,7 +30,7 @@ pub(crate) struct Leases {
     mine: BTreeSet<ContainerRef>,
     duties: BTreeMap<ContainerRef, Duty>,
     /// Seeded here, though the ledger does not say so yet.
-    seeded: BTreeSet<ContainerRef>,
+    pub(super) seeded: BTreeSet<ContainerRef>,
     pub(super) emptying: BTreeMap<ContainerRef, Emptying>,
 }
 
@@ -64,9 +64,7 @@ impl Worker {
         }
         let (leases, me) = (&mut self.leases, Some(&self.config.id));
         leases.duties.remove(&container);
-        if !is_retiring {
-            leases.emptying.remove(&container);
-        }
+        if !is_retiring { leases.emptying.remove(&container); }
         // Runtime containers come and go by the thousand.
         let is_static = matches!(container, ContainerRef::Static(_));
         let Some(row) = self

@@ -10,10 +10,11 @@ use super::Worker;
 use super::saves::Ticket;
 use crate::stage::Vantage;
 
-/// How far the emptying of a container has come. Once begun it is never called off here, as the ledger restores only
-/// the containers that it knows to have been emptied.
+/// How far the emptying of a container has come. The choice stands until the ledger ends the retirement, as it restores
+/// only the containers that it knows to have been emptied.
 #[derive(Clone, Copy)]
 pub(super) enum Emptying {
+    Refused,
     Saving(Ticket),
     /// Until the shadow has heard that, it would make the saves again.
     Saved(Tick),
@@ -71,7 +72,8 @@ impl Worker {
         if self.is_restoring() || self.is_recovering() || self.is_waking(&lease) {
             return None;
         }
-        if occupants.is_needed && stage.is_none() {
+        if stage.map_or(occupants.is_needed, |stage| matches!(stage, Emptying::Refused)) {
+            self.leases.emptying.insert(container, Emptying::Refused);
             return Some(PlaceReport::Kept { container: lease, epoch });
         }
         let mut stage = stage;
@@ -80,6 +82,7 @@ impl Worker {
                 return None;
             }
             self.put_away(now, occupants.entities, world);
+            self.leases.seeded.remove(&container);
             stage = Some(Emptying::Saving(self.saves.queue.last_ticket()));
         }
         let stage = match stage? {

@@ -1,5 +1,6 @@
 //! The arena, played through the test harness.
 
+mod dungeon;
 mod fighting;
 mod predicting;
 mod station;

@@ -29,10 +29,13 @@ impl Brain for Predicting {
 }
 
 /// In the hangar, 80 ms from the gateway and back.
-fn start() -> (Harness, Seat<Predicting>) {
+fn start(name: &str) -> (Harness, Seat<Predicting>) {
     let mut game = station().between_workers(Conditions::ms(10, 0)).to_players(Conditions::ms(40, 0)).start();
     let predictor = Predictor::pawn(Walking::new(Arc::new(game.sim.world())));
-    let seat = game.sim.seat(Predicting { predictor, input: Input::default(), verdicts: Vec::new() }, |_| {});
+    let seat =
+        game.sim.seat(Predicting { predictor, input: Input::default(), verdicts: Vec::new() }, |config| {
+            config.name = name.into()
+        });
     game.run(3.0);
     game.sim.brain_mut(seat).verdicts.clear();
     (game, seat)
@@ -58,7 +61,7 @@ fn assert_never_corrected(game: &mut Harness, seat: Seat<Predicting>) {
 
 #[test]
 fn jumping_along_a_wall_through_a_seam_and_aboard_a_ship_is_predicted() {
-    let (mut game, seat) = start();
+    let (mut game, seat) = start("Ada");
     go(&mut game, seat, towards(Vec3::X), |at| at.x > -12.0);
     go(&mut game, seat, towards(Vec3::Z), |at| at.z > 12.0);
     go(&mut game, seat, Input { buttons: JUMP, ..towards(Vec3::X) }, |at| at.x > -0.95);
@@ -72,8 +75,23 @@ fn jumping_along_a_wall_through_a_seam_and_aboard_a_ship_is_predicted() {
 }
 
 #[test]
+fn a_shut_gate_and_the_way_through_an_open_one_and_back_are_predicted() {
+    for (name, scope) in [("Ada", ""), ("[red] Ada", "dungeon/red")] {
+        let (mut game, seat) = start(name);
+        let pawn = nebula::EntityId(game.sim.client(seat).view().pawn().unwrap().net_id);
+        go(&mut game, seat, towards(Vec3::X), |at| at.x > 20.0);
+        go(&mut game, seat, towards(Vec3::NEG_Z), |at| at.z < -10.0);
+        go(&mut game, seat, towards(Vec3::X), |at| at.x > 43.5);
+        game.run(1.0);
+        assert_eq!(game.entity(pawn).scope(), scope);
+        go(&mut game, seat, towards(Vec3::NEG_X), |at| (30.0..40.0).contains(&at.x));
+        assert_never_corrected(&mut game, seat);
+    }
+}
+
+#[test]
 fn a_knock_back_is_predicted() {
-    let (mut game, seat) = start();
+    let (mut game, seat) = start("Ada");
     game.sim.brain_mut(seat).input = Input { pitch: 1.5, ..pressing(GRENADE) };
     game.run(0.5);
     go(&mut game, seat, Input::default(), |at| at.y > 1.1);

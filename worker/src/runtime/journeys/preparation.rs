@@ -1,6 +1,6 @@
 //! Readying one member of a journey: the destination must admit its players, and their clients must load it.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use nebula_peers::Peer;
 use nebula_transport::Delivery;
@@ -30,19 +30,19 @@ pub(super) struct Preparation {
     until: Tick,
     is_admitted: bool,
     is_refused: bool,
-    /// The pawns whose clients have loaded.
-    loaded: BTreeSet<u64>,
+    /// The pawns whose clients were asked, and whether each has loaded.
+    loaded: BTreeMap<u64, bool>,
     next_ask: Tick,
 }
 
 impl Preparation {
     pub fn note(&mut self, from: Peer, ready: &InstancePreparation) {
-        self.is_refused |= !ready.success;
         match from {
             Peer::Worker(_) if !self.is_admitted => (self.is_admitted, self.next_ask) = (true, Tick(0)),
-            Peer::Worker(_) => {}
-            Peer::Gateway(_) => _ = self.loaded.insert(ready.entity_id),
+            Peer::Gateway(_) if let Some(loaded) = self.loaded.get_mut(&ready.entity_id) => *loaded = true,
+            _ => return,
         }
+        self.is_refused |= !ready.success;
     }
 }
 
@@ -76,7 +76,7 @@ impl Worker {
         match self.journeys.preparations.values_mut().find(|known| known.asked == asked) {
             Some(known) => known.until = until,
             None => {
-                let (request, loaded) = (self.journeys.next_request(), BTreeSet::new());
+                let (request, loaded) = (self.journeys.next_request(), BTreeMap::new());
                 let new = Preparation {
                     asked,
                     until,
@@ -107,7 +107,7 @@ impl Worker {
         let Some(clients) = index.map(|index| self.clients_of(index, world)) else { return false };
         let pawns = clients.iter().map(|client| &self.entities.owned[&self.players.pawns[client]]);
         let sessions = pawns.filter_map(|pawn| Some((pawn.body.id, pawn.session.as_deref()?)));
-        let loading = sessions.clone().filter(|(pawn, _)| !preparation.loaded.contains(pawn));
+        let loading = sessions.clone().filter(|(pawn, _)| preparation.loaded.get(pawn) != Some(&true));
         if preparation.is_refused || preparation.is_admitted && loading.clone().next().is_none() {
             let success = !preparation.is_refused;
             self.answer(InstancePreparation { success, ..asked });
@@ -119,9 +119,10 @@ impl Worker {
 
         // A client hears nothing of a place that will not have it.
         let request = InstancePreparation { request_id, source_worker: me, ..asked };
-        let (is_admitted, mut travellers) = (preparation.is_admitted, None);
+        let (is_admitted, mut travellers, mut pawns) = (preparation.is_admitted, None, Vec::new());
         if is_admitted {
             for (entity_id, session) in loading {
+                pawns.push((entity_id, false));
                 let prepare = Message::InstancePrepare(InstancePreparation { entity_id, ..request.clone() });
                 self.links.send_to_all(session.gateway_slot.map(Peer::Gateway), Delivery::Reliable, &prepare);
             }
@@ -131,7 +132,9 @@ impl Worker {
                 self.topology.holder(request.destination).worker.zip(Some(Travellers { request, players }));
         }
         let pause = if is_admitted { CLIENT_RETRY_TICKS } else { WORKER_RETRY_TICKS };
-        self.journeys.preparations.entry(request_id).and_modify(|it| it.next_ask = self.tick + pause);
+        let preparation = self.journeys.preparations.get_mut(&request_id).expect("it is under way");
+        preparation.next_ask = self.tick + pause;
+        preparation.loaded.extend(pawns);
         match travellers {
             Some((worker, travellers)) if worker == me => self.on_travellers(travellers),
             Some((worker, travellers)) if self.links.want(now, worker, &self.topology) => {

@@ -107,9 +107,9 @@ impl Worker {
             // Many instances can share a fixed far face, and only those who came from one go back to it.
             let is_its = |portal: &Portal<'_>| {
                 let has_used =
-                    [entity.body.owner, entity.body.driver].iter().any(|it| link.members.contains_key(it));
-                (has_used || matches!(portal.plan.target, Target::Template(_)))
-                    && portal.faces_in(scope).distance(position) <= radius
+                    || self.clients_of(index, world).iter().any(|it| link.members.contains_key(it));
+                portal.faces_in(scope).distance(position) <= radius
+                    && (matches!(portal.plan.target, Target::Template(_)) || has_used())
             };
             near.extend(link.portal(world).filter(is_its).map(|portal| (portal, Some(link.party.as_str()))));
         }

@@ -116,8 +116,8 @@ impl Worker {
         }
     }
 
-    /// Saves entities in one batch, and keeps them here until then, so that a crash splits none. They are those of a
-    /// dead worker's unfinished commits, or of a journey.
+    /// Saves the entities of a dead worker's unfinished commits in one batch, and keeps them here until then, so that a
+    /// second crash splits none.
     pub(in crate::runtime) fn save_together(&mut self, ids: &[u64], world: &Atlas) {
         for &id in ids {
             let Some(index) = self.entities.owned.get_index_of(&id) else {
