@@ -14,7 +14,7 @@ const FONT = "system-ui, sans-serif";
 const TURN = 2 * Math.PI;
 const RIPPLE_MS = 900;
 const MOST_RIPPLES = 150;
-/** With more than this on the screen, entities are squares, which cost a tenth of what circles do. */
+/** With more than this on the screen, entities are plain squares. */
 const MOST_DETAILED = 1200;
 
 /** @param {Pen} pen @param {Camera} camera @param {Layout} layout @param {Plot} [selected] */
@@ -103,36 +103,27 @@ function paintRuler(pen, camera) {
  * @param {Entity} [selected]
  */
 export function paintSwarm(pen, camera, swarm, now, names, selected) {
-  pen.clearRect(0, 0, camera.width, camera.height);
   const [minX, minZ, maxX, maxZ] = camera.bounds();
   /** @param {{x: number, z: number}} point */
   const isInView = ({ x, z }) => x >= minX && x <= maxX && z >= minZ && z <= maxZ;
-  const sheets = [...swarm.sheets].map(([worker, { entities, ghosts }]) => ({
+  const sheets = [...swarm.sheets].map(([worker, { entities, ghosts, carriers }]) => ({
     colour: colourOf(worker),
-    entities: entities.filter((entity) => isInView(entity) || entity.prefab.hold),
+    entities: entities.filter(isInView),
     ghosts: ghosts.filter(isInView).map((ghost) => swarm.entities.get(ghost.key) ?? ghost),
+    carriers,
   }));
   const isDetailed = sheets.reduce((sum, { entities, ghosts }) => sum + entities.length + ghosts.length, 0) <= MOST_DETAILED;
   const radius = Math.min(Math.max(camera.scale * 0.35, 2), 9);
-  const side = Math.round(radius * 1.2);
 
-  sheets.forEach(({ colour, ghosts }, layer) => {
-    pen.fillStyle = pen.strokeStyle = `${colour}${isDetailed ? "c0" : "60"}`;
-    pen.lineWidth = 1.25;
-    for (const { x, z } of ghosts) {
-      if (isDetailed) ring(pen, camera.screenX(x), camera.screenY(z), radius * 1.5 + 2.5 + 2 * (layer % 2));
-      else pen.fillRect((camera.screenX(x) - side / 2 - 1) | 0, (camera.screenY(z) - side / 2 - 1) | 0, side + 2, side + 2);
-    }
-  });
-  for (const { colour, entities } of sheets) {
-    pen.fillStyle = colour;
-    for (const entity of entities) {
-      const left = camera.screenX(entity.x);
-      const top = camera.screenY(entity.z);
-      if (entity.prefab.hold) paintCarrier(pen, left, top, entity, camera.scale, colour);
-      else if (isDetailed) paintEntity(pen, left, top, entity, radius);
-      else pen.fillRect((left - side / 2) | 0, (top - side / 2) | 0, side, side);
-    }
+  if (isDetailed) pen.clearRect(0, 0, camera.width, camera.height);
+  else paintCrowd(pen, camera, sheets, radius * 1.2);
+  for (const { colour, carriers } of sheets) {
+    for (const it of carriers) paintCarrier(pen, camera.screenX(it.x), camera.screenY(it.z), it, camera.scale, colour);
+  }
+  for (const [layer, { colour, entities, ghosts }] of isDetailed ? sheets.entries() : []) {
+    [pen.fillStyle, pen.strokeStyle, pen.lineWidth] = [colour, `${colour}c0`, 1.25];
+    for (const { x, z } of ghosts) ring(pen, camera.screenX(x), camera.screenY(z), radius * 1.5 + 2.5 + 2 * (layer % 2));
+    for (const it of entities) paintEntity(pen, camera.screenX(it.x), camera.screenY(it.z), it, radius);
   }
   if (isDetailed && camera.scale > 3) {
     pen.font = `11px ${FONT}`;
@@ -147,6 +138,35 @@ export function paintSwarm(pen, camera, swarm, now, names, selected) {
     [pen.strokeStyle, pen.lineWidth] = ["#fff", 2];
     ring(pen, camera.screenX(selected.x), camera.screenY(selected.z), radius * 1.5 + 9);
   }
+}
+
+/** @type {ImageData | undefined} */
+let crowd;
+
+/**
+ * Writes squares straight into the pixels, as thousands of calls to the canvas cost more than copying all of it.
+ * @param {Pen} pen @param {Camera} camera
+ * @param {({colour: string} & Record<"entities" | "ghosts", {x: number, z: number}[]>)[]} sheets @param {number} size
+ */
+function paintCrowd(pen, camera, sheets, size) {
+  const { width, height } = pen.canvas;
+  if (crowd?.width !== width || crowd.height !== height) crowd = pen.createImageData(width, height);
+  const [pixels, density] = [new Uint32Array(crowd.data.buffer).fill(0), width / camera.width];
+  for (const [kind, alpha, margin] of /** @type {const} */ ([["ghosts", 110, 2], ["entities", 255, 0]])) {
+    const side = Math.round((size + margin) * density);
+    for (const sheet of sheets) {
+      const channels = [1, 3, 5].map((at) => parseInt(sheet.colour.slice(at, at + 2), 16));
+      const [pixel] = new Uint32Array(Uint8Array.of(...channels, alpha).buffer);
+      for (const { x, z } of sheet[kind]) {
+        const left = Math.max(Math.min(camera.screenX(x) * density - side / 2, width - side), 0) | 0;
+        const top = Math.max(Math.min(camera.screenY(z) * density - side / 2, height - side), 0) | 0;
+        for (let row = top; row < top + side; row++) {
+          for (let column = left; column < left + side; column++) pixels[row * width + column] = pixel;
+        }
+      }
+    }
+  }
+  pen.putImageData(crowd, 0, 0);
 }
 
 /** @param {Pen} pen @param {number} left @param {number} top @param {Entity} entity @param {number} radius */

@@ -6,7 +6,7 @@
  *   yaw: number, x: number, z: number, fromX: number, fromZ: number, toX: number, toZ: number, seenAt: number,
  *   glideMs: number}} Entity
  * @typedef {{key: number, x: number, z: number}} Ghost
- * @typedef {{tick: number, at: number, omitted: number, entities: Entity[], ghosts: Ghost[]}} Sheet
+ * @typedef {{tick: number, at: number, omitted: number, entities: Entity[], carriers: Entity[], ghosts: Ghost[]}} Sheet
  */
 
 const DOT_BYTES = 20;
@@ -46,6 +46,7 @@ export class Swarm {
       if (sheet && (entity.tick === sheet.tick || now - entity.seenAt < entity.glideMs + IN_FLIGHT_MS)) sheet.entities.push(entity);
       else this.entities.delete(entity.key);
     }
+    for (const sheet of this.sheets.values()) sheet.carriers = sheet.entities.filter(({ prefab }) => prefab.hold);
     this.handovers = this.handovers.concat(handovers.map((it) => ({ ...it, seenAt: now }))).slice(-HANDOVERS_KEPT);
   }
 
@@ -108,6 +109,6 @@ export class Swarm {
       entity.seenAt = now;
       entity.glideMs = glideMs;
     }
-    return { tick, at: now, omitted, entities: [], ghosts };
+    return { tick, at: now, omitted, entities: [], carriers: [], ghosts };
   }
 }

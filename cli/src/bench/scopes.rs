@@ -55,6 +55,8 @@ struct Size {
     joinable: Latency,
     /// Processor time of the workers' and gateways' loops for each activation, less what they use at rest.
     loop_us_per_activation: f64,
+    /// The same for the thread that keeps the ledger.
+    ledger_us_per_activation: f64,
     idle_tick_us: f64,
     /// Processor time of a worker's loop, with its heartbeats and system calls.
     idle_loop_us_per_tick: f64,
@@ -102,19 +104,22 @@ async fn measure(Args { scopes, concurrency, workers, database_url }: Args) -> R
 }
 
 async fn measure_size(mesh: &LiveMesh, scopes: usize) -> Result<Size> {
-    let gateway = mesh.manifest()?.processes.into_iter().find(|process| process.role == "gateway");
-    let gateway = gateway.context("the mesh has no gateway")?;
-    let read = async || -> Result<[f64; 4]> {
+    let processes = mesh.manifest()?.processes;
+    let find =
+        |role| processes.iter().find(|it| it.role == role).with_context(|| format!("the mesh has no {role}"));
+    let (gateway, ledger) = (find("gateway")?, find("controlplane")?);
+    let read = async || -> Result<[f64; 5]> {
         let series = [
             "nebula_worker_tick_seconds_count",
             "nebula_worker_tick_seconds_sum",
             "nebula_worker_loop_cpu_seconds_total",
         ];
         let [ticks, tick_seconds, cpu] = mesh.worker_totals(series).await?;
-        let [gateway_cpu] = mesh.metrics(&gateway, ["nebula_gateway_loop_cpu_seconds_total"]).await?;
-        Ok([ticks, tick_seconds, cpu, cpu + gateway_cpu])
+        let [gateway_cpu] = mesh.metrics(gateway, ["nebula_gateway_loop_cpu_seconds_total"]).await?;
+        let [ledger_cpu] = mesh.metrics(ledger, ["nebula_controlplane_loop_cpu_seconds_total"]).await?;
+        Ok([ticks, tick_seconds, cpu, cpu + gateway_cpu, ledger_cpu])
     };
-    let between = |before: [f64; 4], after: [f64; 4]| std::array::from_fn(|at| after[at] - before[at]);
+    let between = |before: [f64; 5], after: [f64; 5]| std::array::from_fn(|at| after[at] - before[at]);
 
     sleep(SETTLE).await;
     let before = read().await?;
@@ -122,12 +127,14 @@ async fn measure_size(mesh: &LiveMesh, scopes: usize) -> Result<Size> {
     let rested = read().await?;
     let times = activate(&mesh.client, scopes..scopes + SAMPLES, 1).await?;
     sleep(SETTLE / 3).await;
-    let [busy_ticks, _, _, busy_cpu]: [f64; 4] = between(rested, read().await?);
-    let [ticks, tick_seconds, worker_cpu, all_cpu] = between(before, rested);
+    let [busy_ticks, _, _, busy_cpu, busy_ledger_cpu]: [f64; 5] = between(rested, read().await?);
+    let [ticks, tick_seconds, worker_cpu, all_cpu, ledger_cpu] = between(before, rested);
+    let us_each = |busy: f64, at_rest: f64| (busy - at_rest * busy_ticks / ticks) / SAMPLES as f64 * 1e6;
     Ok(Size {
         scopes,
         joinable: Latency::of(times),
-        loop_us_per_activation: (busy_cpu - all_cpu * busy_ticks / ticks) / SAMPLES as f64 * 1e6,
+        loop_us_per_activation: us_each(busy_cpu, all_cpu),
+        ledger_us_per_activation: us_each(busy_ledger_cpu, ledger_cpu),
         idle_tick_us: tick_seconds / ticks * 1e6,
         idle_loop_us_per_tick: worker_cpu / ticks * 1e6,
     })
@@ -153,17 +160,17 @@ async fn activate(client: &Client, keys: Range<usize>, concurrency: usize) -> Re
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Size { scopes, joinable, loop_us_per_activation, idle_tick_us, idle_loop_us_per_tick } in
-            [&self.few, &self.many]
-        {
-            writeln!(f, "with {scopes} live scopes:")?;
+        for size in [&self.few, &self.many] {
+            writeln!(f, "with {} live scopes, one more is joinable in {}", size.scopes, size.joinable)?;
             writeln!(
                 f,
-                "  one more is joinable in {joinable}, for {loop_us_per_activation:.0} µs of the workers' and gateway's processor"
+                "  it takes {:.0} µs of processor in the ledger, and {:.0} µs in the workers and the gateway",
+                size.ledger_us_per_activation, size.loop_us_per_activation
             )?;
             writeln!(
                 f,
-                "  a tick at rest takes {idle_tick_us:.1} µs, and {idle_loop_us_per_tick:.0} µs of processor with the loop around it"
+                "  a tick at rest takes {:.1} µs, and {:.0} µs of processor with the loop around it",
+                size.idle_tick_us, size.idle_loop_us_per_tick
             )?;
         }
         write!(

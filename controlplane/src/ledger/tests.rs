@@ -13,12 +13,14 @@ mod rollback;
 mod sessions;
 mod shadows;
 
+use std::collections::BTreeSet;
 use std::time::UNIX_EPOCH;
 
 use nebula_api::*;
 use nebula_world::WorldSpec;
 
 use super::*;
+use crate::records::Batch;
 
 const LIFETIME: Duration = Duration::from_millis(1250);
 

@@ -227,6 +227,7 @@ impl Term<'_> {
             });
             self.ledger.handle_timer(now);
             self.instance.health.mark_alive();
+            self.instance.metrics.loop_cpu.update();
             if self.metrics_due <= Instant::now() {
                 self.metrics_due = Instant::now() + METRICS_INTERVAL;
                 self.instance.metrics.observe(&mut self.ledger);

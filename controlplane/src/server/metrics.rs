@@ -1,5 +1,6 @@
 use anyhow::Result;
 use nebula_api::{LeaseState, WorkerState};
+use nebula_service::LoopCpu;
 use prometheus::core::Collector;
 use prometheus::{
     Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
@@ -11,6 +12,7 @@ use crate::ledger::{Cause, Ledger, Role};
 pub struct Metrics {
     pub commit_seconds: Histogram,
     pub save_seconds: Histogram,
+    pub loop_cpu: LoopCpu,
     strays: IntGauge,
     restored: IntCounter,
     pub store_errors: IntCounter,
@@ -54,6 +56,7 @@ impl Metrics {
         let lagging = opts("lagging_streams_total", "Streams closed because their reader fell behind");
         let metrics = Self {
             commit_seconds: add(registry, Histogram::with_opts(commits))?,
+            loop_cpu: LoopCpu::register("nebula_controlplane_loop_cpu_seconds_total", registry)?,
             store_errors: add(
                 registry,
                 IntCounter::with_opts(opts("store_errors_total", "Failed calls to the store")),

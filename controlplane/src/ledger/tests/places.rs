@@ -6,10 +6,10 @@ use serde_json::json;
 use super::*;
 use crate::archive::{Archive, MemoryStore};
 
-const KEY: &str = "cave/a";
+pub const KEY: &str = "cave/a";
 const SECOND: Duration = Duration::from_secs(1);
 
-fn growing_world() -> WorldSpec {
+pub fn growing_world() -> WorldSpec {
     let part = |id, x| json!({"id": id, "center": [x, 0, 0], "size": [10, 10, 10]});
     let templates = json!([
         {"id": "cave", "retireAfterSeconds": 5, "parts": [part("mouth", 0), part("depths", 10)]},
@@ -22,22 +22,22 @@ fn growing_world() -> WorldSpec {
     }
 }
 
-fn part(name: &str) -> String {
+pub fn part(name: &str) -> String {
     RuntimeSpec { scope: KEY.into(), kind: RuntimeKind::Part(name.into()) }.lease()
 }
 
-fn chunk(x: i64) -> RuntimeSpec {
+pub fn chunk(x: i64) -> RuntimeSpec {
     RuntimeSpec { scope: String::new(), kind: RuntimeKind::Chunk([x, 0]) }
 }
 
-fn made(scope: &str, name: &str, parent: Option<String>) -> RuntimeSpec {
+pub fn made(scope: &str, name: &str, parent: Option<String>) -> RuntimeSpec {
     let made =
         MadeSpec { name: name.into(), parent, size: [2.0; 3], retire_after_seconds: 2, ..Default::default() };
     RuntimeSpec { scope: scope.into(), kind: RuntimeKind::Made(made) }
 }
 
 impl Mesh {
-    fn growing(members: &[&str]) -> Self {
+    pub fn growing(members: &[&str]) -> Self {
         let mut mesh = Self::with(members);
         mesh.send("op", ToLedger::Intent(Intent::SetWorld(growing_world())));
         mesh
