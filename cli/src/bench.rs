@@ -1,6 +1,7 @@
 //! `nebula-mesh bench`: the benchmarks in docs/performance.md.
 
 mod clients;
+mod compare;
 mod failover;
 mod ledger;
 mod live;
@@ -31,6 +32,11 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Case {
+    /// Measure what a delivered update costs here, on bevy_replicon and on a bare socket. `bench/run` starts it
+    Compare(compare::Args),
+    /// A worker for `compare`
+    #[command(hide = true)]
+    CompareWorker(Box<compare::WorkerArgs>),
     /// Play on two workers, and report handovers and what a tick and a delivered update cost
     Mesh(mesh::Args),
     /// Play a firefight across a seam and on one worker, and fail if a player could tell them apart
@@ -71,6 +77,8 @@ Scopes(scopes::Args),
 
 pub fn run(Args { json, case }: Args) -> Result<()> {
     match case {
+        Case::Compare(args) => print(&compare::run(args)?, json),
+        Case::CompareWorker(args) => compare::run_worker(*args),
         Case::Mesh(args) => print(&mesh::run(args)?, json),
         Case::Seams(args) => {
             let report = seams::run(args)?;
