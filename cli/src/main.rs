@@ -9,10 +9,11 @@ mod scope;
 mod secrets;
 mod world;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// One seamless multiplayer world on many game servers
 #[derive(Parser)]
@@ -41,8 +42,8 @@ enum Command {
     /// Empty a worker or a gateway, and wait until it is empty
     Drain(admin::DrainArgs),
     /// Activate and list the instances of scope templates
-Scope(backend::Args<scope::Action>),
-/// Find, kick and ban players
+    Scope(backend::Args<scope::Action>),
+    /// Find, kick and ban players
     Player(backend::Args<backend::PlayerAction>),
     /// Inspect, export and delete entities
     Entity(backend::Args<backend::EntityAction>),
@@ -64,6 +65,8 @@ Scope(backend::Args<scope::Action>),
     Secrets(secrets::Args),
     /// Run a benchmark
     Bench(bench::Args),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Command {
@@ -78,7 +81,7 @@ impl Command {
             Self::Move(args) => admin::move_container(args),
             Self::Drain(args) => admin::drain(args),
             Self::Scope(args) => scope::run(args),
-Self::Player(args) => backend::player(args),
+            Self::Player(args) => backend::player(args),
             Self::Entity(args) => backend::entity(args),
             Self::Setting(args) => backend::setting(args),
             Self::Instruct(args) => backend::command(args),
@@ -88,6 +91,11 @@ Self::Player(args) => backend::player(args),
             Self::Crds(args) => world::crds(args),
             Self::Secrets(args) => secrets::run(args),
             Self::Bench(args) => bench::run(args),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "nebula-mesh", &mut script);
+                Ok(std::io::stdout().write_all(&script)?)
+            }
         }
     }
 }

@@ -107,3 +107,14 @@ fn what_stops_a_start_is_named_in_one_message() {
 
     assert!(refusal(&["--free-ports", "--worker-cmd", "./no-such-game"]).contains("no-such-game"));
 }
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let script = nebula_mesh(&["completions", "bash"]).succeeds();
+    let complete = r#"
+        COMP_WORDS=(nebula-mesh dev --free) COMP_CWORD=2
+        read -ra rule < <(complete -p nebula-mesh | sed 's/.*-F //')
+        "${rule[0]}" nebula-mesh --free dev
+        echo "${COMPREPLY[@]}""#;
+    assert_eq!(Command::new("bash").attempt_with(&(script + complete)).unwrap(), "--free-ports");
+}
