@@ -94,7 +94,9 @@ impl Command {
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "nebula-mesh", &mut script);
-                Ok(std::io::stdout().write_all(&script)?)
+                // For bash, clap_complete 4.6 spells a name with a hyphen in two ways, and so matches no subcommand.
+                let script = String::from_utf8(script)?.replace("nebula__subcmd__mesh", "nebula__mesh");
+                Ok(std::io::stdout().write_all(script.as_bytes())?)
             }
         }
     }
