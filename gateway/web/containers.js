@@ -77,7 +77,7 @@ export class Containers {
     const { containers } = this.level(scope);
     const isStatic = typeof container === "number";
     // A row cannot say how a part is turned, but its template does.
-    const authored = isStatic ? containers[container] : containers.find(({ id }) => scope && id === row.part);
+    const authored = isStatic ? containers[container] : scope ? containers.find(({ id }) => id === row.part) : undefined;
     if (isStatic && authored?.id !== row.id) return void (this.needsWorld = true);
 
     const parentRow = this.#rows.get(row.parent);

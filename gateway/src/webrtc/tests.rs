@@ -258,6 +258,20 @@ fn a_browser_that_does_not_read_loses_movement_and_then_its_link() {
 }
 
 #[test]
+fn a_message_over_the_limit_ends_the_link() {
+    let (mut network, _) = Network::connected(0);
+    let limit = Config::gateway().max_message;
+    for (size, is_ended) in [(limit, false), (limit + 1, true)] {
+        network.write(0, &vec![0; size]);
+        network.run(Duration::from_secs(1));
+        assert_eq!(
+            (network.gateways[0].messages().len(), network.gateways[0].ending().is_some()),
+            (1, is_ended)
+        );
+    }
+}
+
+#[test]
 fn half_open_peers_are_bounded_and_expire() {
     let start = Now::real().mono;
     let (mut gateway, offer) = (Gateway::new(start, 1, "token"), Offer::parse(&offer(start).2).unwrap());

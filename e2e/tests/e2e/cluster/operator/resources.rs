@@ -25,6 +25,7 @@ fn resources_are_edited_broken_and_deleted_during_play() {
 
     release.holds_entities(60);
     bots.finish_unharmed();
+    an_empty_mesh_sleeps_until_a_player_comes(&release);
 }
 
 fn mistakes_are_refused(release: &Release) {
@@ -193,4 +194,16 @@ fn the_last_pool_is_deleted_and_applied_again(release: &Release) {
     );
     release.apply(&resource("WorkerPool", "next", json!({})).to_string());
     assert!(owner(&release.shaped(1, 0), "cell-0-0").starts_with("next-"));
+}
+
+fn an_empty_mesh_sleeps_until_a_player_comes(release: &Release) {
+    release.patch(
+        "wp/next",
+        json!({"autoscaling": {"minWorkers": 0, "maxWorkers": 1, "scaleInAfterSeconds": 1}}),
+    );
+    release.condition("nw/station", "Ready", "Asleep");
+    until("the last worker to go", || Ok(release.pods("worker")), Vec::is_empty);
+    let bots = release.bots(1, None);
+    release.condition("nw/station", "Ready", "Live");
+    bots.finish_unharmed();
 }
