@@ -1,6 +1,6 @@
 // The view from above, centred on the pawn.
 
-/** @import { Box, Gate, Vec3 } from "nebula-mesh/client" */
+/** @import { Box, Gate, Replica, Vec3 } from "nebula-mesh/client" */
 /** @import { Game } from "./game.js" */
 import { IDENTITY, fromYaw, invert, length, toInner, toOuter } from "nebula-mesh/client";
 import { EFFECT_SECONDS } from "./game.js";
@@ -58,10 +58,11 @@ export class Painter {
     pen.within(invert({ position, rotation: fromYaw(game.heading(scope)) }), () => {
       const gates = game.client.view.portals.gates(scope);
       this.#drawStars(position);
-      this.#drawScope(now, scope, position);
+      this.#drawScope(scope, position);
       for (const gate of gates) this.#drawBeyond(now, gate, position);
       for (const gate of gates) this.#drawGate(gate);
-      this.#drawActors(scope, ({ replica }) => replica === game.me?.replica);
+      this.#drawActors(scope, true);
+      this.#drawEffects(now, scope);
     });
   }
 
@@ -75,8 +76,8 @@ export class Painter {
     }
   }
 
-  /** @param {number} now @param {bigint} scope @param {Vec3} eye */
-  #drawScope(now, scope, eye) {
+  /** @param {bigint} scope @param {Vec3} eye */
+  #drawScope(scope, eye) {
     const [pen, game] = [this.#pen, this.#game];
     const { containers } = game.client.view;
     // Those that hold others go underneath.
@@ -91,7 +92,12 @@ export class Painter {
         pen.box(size, radius + 0.05, radius).fill("#3a4a73").stroke("#7f95cc", 0.06);
       });
     }
-    this.#drawActors(scope, ({ replica }) => replica !== game.me?.replica);
+    this.#drawActors(scope, false);
+  }
+
+  /** @param {number} now @param {bigint} scope */
+  #drawEffects(now, scope) {
+    const [pen, game] = [this.#pen, this.#game];
     for (const effect of game.effects) {
       if (effect.pose.scope !== scope || (effect.kind === "handover" && !this.showsOverlay)) continue;
       const age = Math.max(now - effect.start, 0) / EFFECT_SECONDS[effect.kind];
@@ -102,10 +108,13 @@ export class Painter {
     }
   }
 
-  /** @param {bigint} scope @param {(actor: Game["actors"][number]) => boolean} isWanted */
-  #drawActors(scope, isWanted) {
+  /** The pawn goes on top of portals, with its ship and all aboard. @param {bigint} scope @param {boolean} isTop */
+  #drawActors(scope, isTop) {
     const [pen, { actors, me }] = [this.#pen, this.#game];
-    const wanted = actors.filter((actor) => actor.pose.scope === scope && isWanted(actor));
+    const ship = typeof me?.replica.container === "bigint" ? me.replica.container : undefined;
+    /** @param {Replica} other */
+    const isWithMe = (other) => other === me?.replica || other.netId === ship || other.container === ship;
+    const wanted = actors.filter(({ replica, pose }) => pose.scope === scope && isWithMe(replica) === isTop);
     for (const [prefab, sprite] of SPRITES) {
       for (const { replica, pose } of wanted.filter(({ replica }) => replica.prefab === prefab)) {
         pen.within(pose, () => {
@@ -149,7 +158,10 @@ export class Painter {
     pen.within(faces.here, () => {
       pen.path([-half, 0, -half - (half + x) * spread, depth, half + (half - x) * spread, depth, half, 0]);
       pen.fill("#0b0718").stroke(`${PORTAL}66`, 0.08).context.clip();
-      pen.within(invert(faces.there), () => this.#drawScope(now, beyond, toOuter(faces.mapping, eye)));
+      pen.within(invert(faces.there), () => {
+        this.#drawScope(beyond, toOuter(faces.mapping, eye));
+        this.#drawEffects(now, beyond);
+      });
     });
   }
 
