@@ -10,14 +10,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
+use axum::Router;
 use axum::extract::State;
 use axum::http::header::ACCESS_CONTROL_ALLOW_ORIGIN;
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::map_response;
 use axum::response::Response;
 use axum::routing::{any, get};
-use axum::{Extension, Router};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 pub use level::Level;
@@ -98,8 +100,13 @@ async fn accept(listener: TcpListener, router: Router) {
     loop {
         let (stream, _) = axum::serve::Listener::accept(&mut listener).await;
         let Ok(local) = stream.local_addr() else { continue };
-        let arrival = Extension(Arrival(SocketAddr::new(local.ip().to_canonical(), local.port())));
-        let service = TowerToHyperService::new(router.clone().layer(arrival));
+        let routes = TowerToHyperService::new(router.clone());
+        let service = service_fn(move |mut request: hyper::Request<Incoming>| {
+            request
+                .extensions_mut()
+                .insert(Arrival(SocketAddr::new(local.ip().to_canonical(), local.port())));
+            routes.call(request)
+        });
         let connection = http1::Builder::new()
             .keep_alive(false)
             .max_buf_size(MAX_HEADER_BYTES)
