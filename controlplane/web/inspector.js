@@ -100,6 +100,7 @@ function link(action, id, text) {
 
 /** @param {unknown} value */
 function show(value) {
-  const text = JSON.stringify(value, (_, it) => (typeof it === "number" ? Number(it.toFixed(3)) : it));
+  const rounded = JSON.stringify(value, (_, it) => (typeof it === "number" ? Number(it.toFixed(3)) : it), 1);
+  const text = rounded.replace(/,\n */g, ", ").replace(/\n */g, "");
   return text.length > LONGEST_VALUE ? `${text.slice(0, LONGEST_VALUE)}…` : text;
 }

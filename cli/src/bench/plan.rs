@@ -143,7 +143,7 @@ fn operator_step(world: &WorldSpec, workers: u16, owner_of: impl Fn(usize) -> Op
         retiring: false,
     };
     let snapshot = Snapshot {
-        world: Some(world.clone()),
+        world: Some(world.clone().into()),
         workers: (0..workers).map(worker).collect(),
         leases: world.containers.iter().enumerate().map(lease).collect(),
         ..Snapshot::default()

@@ -85,7 +85,7 @@ impl Mirror {
     pub fn snapshot(&self) -> Snapshot {
         Snapshot {
             version: self.version,
-            world: self.world.clone(),
+            world: self.world.clone().map(Box::new),
             workers: self.workers.values().cloned().collect(),
             gateways: self.gateways.values().cloned().collect(),
             leases: self.leases.values().cloned().collect(),
@@ -96,7 +96,8 @@ impl Mirror {
     /// The changes that turn this copy into `snapshot`, so that a watcher needs one code path for both.
     pub fn changes_to(&self, snapshot: Snapshot) -> Vec<Change> {
         let mut changes = Vec::new();
-        changes.extend(snapshot.world.filter(|world| self.world.as_ref() != Some(world)).map(Change::World));
+        let world = snapshot.world.map(|world| *world);
+        changes.extend(world.filter(|world| self.world.as_ref() != Some(world)).map(Change::World));
         diff(
             &self.workers,
             snapshot.workers,

@@ -136,7 +136,7 @@ impl LeaseRow {
 #[serde(rename_all = "camelCase")]
 pub struct Snapshot {
     pub version: u64,
-    pub world: Option<WorldSpec>,
+    pub world: Option<Box<WorldSpec>>,
     pub workers: Vec<WorkerRow>,
     pub gateways: Vec<GatewayRow>,
     pub leases: Vec<LeaseRow>,

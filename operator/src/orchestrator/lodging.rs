@@ -65,8 +65,12 @@ pub(super) fn hosts<'a>(pass: &Pass, roster: &Roster<'a>, plan: &Plan, wanted: u
 }
 
 /// Moves the next of those that are not on a host. What moves together of one scope stays together.
-pub(super) fn rehouse(pass: &mut Pass, hosts: &[&str]) {
+/// `leaving` has the workers whose emptying has been told of.
+pub(super) fn rehouse(pass: &mut Pass, hosts: &[&str], leaving: &mut BTreeSet<Option<String>>) {
     let (mirror, lodgers) = (pass.mirror, pass.lodgers);
+    leaving.retain(|from| {
+        lodgers.by_worker.contains_key(from) && !from.as_deref().is_some_and(|from| hosts.contains(&from))
+    });
     let mut room = MOST_MOVING.saturating_sub(lodgers.moving + pass.moves.unanswered());
     let mut counts: Vec<(usize, &str)> = hosts.iter().map(|host| (lodgers.count_on(host), *host)).collect();
     for (from, lodgers) in &lodgers.by_worker {
@@ -91,10 +95,10 @@ pub(super) fn rehouse(pass: &mut Pass, hosts: &[&str]) {
             *count += together.len();
             together.iter().for_each(|row| pass.moves.request(row, host, why.clone()));
         }
-        if !rows.is_empty() {
+        if !rows.is_empty() && leaving.insert(from.map(String::from)) {
             let from = from.map_or("that had no owner".to_owned(), |from| format!("from {from}"));
             let (subject, message) =
-                (Subject::Runtime, format!("{} idle runtime containers {from}", rows.len()));
+                (Subject::Runtime, format!("{} runtime containers {from}", lodgers.len()));
             pass.actions.push(Action::Note(Note { subject, reason, message, warning: false }));
         }
     }

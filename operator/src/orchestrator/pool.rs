@@ -183,6 +183,7 @@ pub(super) struct Pool {
     pub sizing: Sizing,
     /// The workers that idle runtime containers belong on.
     pub hosts: BTreeSet<String>,
+    emptying: BTreeSet<Option<String>>,
     interiors: Interiors,
     wish: Option<DesiredPool>,
     /// While a person's moves are respected: when the last was made, and how many holders they left.
@@ -223,7 +224,7 @@ impl Pool {
                 } else {
                     lodging::hosts(pass, &roster, &plan, self.wanted())
                 };
-                lodging::rehouse(pass, &hosts);
+                lodging::rehouse(pass, &hosts, &mut self.emptying);
                 self.hosts = hosts.into_iter().map(String::from).collect();
             }
         }

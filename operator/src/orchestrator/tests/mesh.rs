@@ -312,6 +312,7 @@ impl Mesh {
             Action::Send(ToLedger::RegisterOperator { .. }) => {
                 let Mirror { world, workers, leases, .. } = self.ledger.clone();
                 let (workers, leases) = (workers.into_values().collect(), leases.into_values().collect());
+                let world = world.map(Box::new);
                 self.tell(FromLedger::Snapshot(Snapshot { world, workers, leases, ..Snapshot::default() }));
                 self.tell(FromLedger::Leading);
             }
