@@ -86,6 +86,11 @@ impl Checker {
         self.entities.values_mut().for_each(|known| known.seen_at = Tick(present.0 - 1));
     }
 
+    /// The store had the only record of the epochs of what is put away there.
+    pub fn note_rollback(&mut self, present: Tick) {
+        self.entities.retain(|_, known| known.lasts || known.seen_at == present);
+    }
+
     /// Returns whether it follows closely on another.
     pub fn note_verdict(&mut self, present: Tick) -> bool {
         self.verdict_at.replace(present).is_some_and(|last| present - last < AFTERMATH_TICKS)

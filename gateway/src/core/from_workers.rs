@@ -279,7 +279,7 @@ impl Gateway {
     #[inline]
     pub(super) fn accept_owner(&mut self, slot: ReplicaSlot, worker: u16, epoch: u32) -> bool {
         let replica = &mut self.replicas[slot];
-        if epoch > replica.epoch {
+        if epoch > replica.epoch || epoch < replica.epoch && !self.checks_epochs {
             // The old owner keeps getting inputs for now, in case the entity turns straight back.
             if replica.epoch != 0
                 && !replica.input_copies.is_empty()

@@ -62,6 +62,7 @@ pub struct Gateway {
     random: StdRng,
     clock: TickClock,
     next_tidy: Instant,
+    checks_epochs: bool,
 
     topology: Topology,
     ledger: ledger::LedgerStream,
@@ -98,6 +99,7 @@ impl Gateway {
             identities: identity::Identities::new(&config),
             clock: TickClock::new(now),
             next_tidy: now.mono,
+            checks_epochs: true,
             ledger: ledger::LedgerStream::new(now),
             fanout: fanout::Fanout::new(now),
             subscriptions: subscriptions::Subscriptions::new(now),
@@ -190,6 +192,12 @@ impl Gateway {
     pub fn set_oidc_keys(&mut self, keys: KeySet) {
         self.identities.set_oidc_keys(keys);
         self.door.keys_arrived();
+    }
+
+    /// Takes any worker's word for where an entity is. It is for the simulator, to show that it would notice.
+    #[doc(hidden)]
+    pub fn stop_checking_epochs(&mut self) {
+        self.checks_epochs = false;
     }
 
     /// Whether a token has named an OpenID key that is not known, since the last call.

@@ -77,6 +77,8 @@ struct WorkerSlot {
 pub struct Links {
     pub me: Identity,
     pub mesh_token: Keyring,
+    /// Only the simulator clears it, to show that it would notice.
+    pub cuts_off_the_dead: bool,
     endpoint: Endpoint,
     links: Vec<Option<Link>>,
     workers: Vec<WorkerSlot>,
@@ -101,6 +103,7 @@ impl Links {
         Self {
             me,
             mesh_token,
+            cuts_off_the_dead: true,
             endpoint: Endpoint::new(config, now.mono, now.wall, seed),
             links: Vec::new(),
             workers: Vec::new(),
@@ -157,7 +160,7 @@ impl Links {
                 }
                 _ => None,
             };
-            dead.into_iter().for_each(|id| self.close(now, id));
+            dead.filter(|_| self.cuts_off_the_dead).into_iter().for_each(|id| self.close(now, id));
         }
         let waiting = self.links.iter().flatten().filter(|link| link.peer.is_none());
         for id in waiting.map(|link| link.id).collect::<Vec<_>>() {

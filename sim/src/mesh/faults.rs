@@ -95,6 +95,15 @@ impl Sim {
         self.control.tamper = tamper;
     }
 
+    /// Takes that fence from the gateways that are running.
+    pub fn stop_checking_epochs(&mut self) {
+        for node in &mut self.nodes {
+            if let Process::Gateway(gateway) = &mut node.process {
+                gateway.stop_checking_epochs();
+            }
+        }
+    }
+
     pub fn back_up(&self) -> Backup {
         self.control.back_up()
     }
@@ -103,6 +112,7 @@ impl Sim {
     pub fn roll_back(&mut self, backup: Backup) {
         self.stop_control_plane();
         self.control.roll_back(backup);
+        self.checker.note_rollback(self.checked);
         self.start_control_plane();
     }
 

@@ -3,14 +3,18 @@
 //! `SIM_SEEDS=N` runs N seeds, and `SIM_SEEDS=A..B` a range. `SIM_SEED=N` replays one, with the logs that `RUST_LOG` asks for.
 
 mod storm;
+mod travel;
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use nebula::{EntityRef, Safeguards};
 use nebula_api::{ToLedger, WorkerRegistration};
 use nebula_client::Replica;
 use nebula_sim::game::Walker;
-use nebula_sim::{Player, Setup, Sim};
+use nebula_sim::{Conditions, Player, RawClient, Setup, Sim};
+use nebula_transport::Delivery;
+use nebula_wire::Message;
 use nebula_world::WorldSpec;
 use tracing_subscriber::EnvFilter;
 
@@ -20,8 +24,6 @@ use crate::support::*;
 
 const PLAYERS: usize = 4;
 const WALKERS: usize = 16;
-
-type Tamper = fn(ToLedger) -> Option<ToLedger>;
 
 fn owned(sim: &Sim) -> impl Iterator<Item = EntityRef<'_>> {
     sim.workers().flat_map(|worker| worker.owned()).map(|(entity, ..)| entity)
@@ -50,10 +52,10 @@ fn ailment_of_play(sim: &Sim) -> Option<String> {
 }
 
 /// Players and walkers keep crossing between four containers.
-fn play(seed: u64, safeguards: Safeguards, tamper: Tamper) -> Result<Sim, String> {
+fn play(seed: u64, safeguards: Safeguards, weaken: fn(&mut Sim)) -> Result<Sim, String> {
     let setup = Setup { seed, world: WorldSpec::grid(2, 15.0), safeguards, ..Setup::default() };
     let mut storm = Storm::gather(setup.with_walkers(WALKERS as u32 / 4));
-    storm.sim.tamper(tamper);
+    weaken(&mut storm.sim);
     storm.sim.join(PLAYERS);
     storm.sim.players.iter_mut().enumerate().for_each(|(lane, player)| player.route = shuttle(lane));
     storm.rage();
@@ -61,13 +63,14 @@ fn play(seed: u64, safeguards: Safeguards, tamper: Tamper) -> Result<Sim, String
 }
 
 /// Stalls on both sides of a seam keep selling each other numbered goods.
-fn trade(seed: u64) -> Result<Sim, String> {
+fn trade(seed: u64, weaken: fn(&mut Sim)) -> Result<Sim, String> {
     let books = Rc::new(Books::default());
     let game = Rc::new({
         let books = books.clone();
         move || market::game(books.clone())
     });
     let mut storm = Storm::gather(Setup { seed, world: market::world(), game, ..Setup::default() });
+    weaken(&mut storm.sim);
     storm.sim.run_ms(1500);
     books.is_open.set(true);
     storm.rage();
@@ -125,42 +128,89 @@ fn play_goes_on_through_any_storm() {
         2, 12, 13, 198, 538, 579, 803, 822, 882, 1013, 1028, 1043, 1061, 1065, 1128, 1314, 1460, 1810, 2142,
         2315, 2320, 2801, 3083, 3405, 3598, 4124, 4429, 4513, 4721, 4911, 5208,
     ];
-    weather(10, &once_failed, |seed| play(seed, Safeguards::default(), Some));
+    weather(10, &once_failed, |seed| play(seed, Safeguards::default(), |_| {}));
 }
 
 #[test]
 fn trades_hold_through_any_storm() {
-    weather(10, &[761, 1081, 1619, 1894, 1970, 2429, 3074], trade);
+    weather(10, &[761, 1081, 1619, 1894, 1970, 2429, 3074], |seed| trade(seed, |_| {}));
+}
+
+#[test]
+fn scopes_portals_and_endless_ground_hold_through_any_storm() {
+    weather(4, &[27, 28, 44, 72, 77], travel::travel);
 }
 
 #[test]
 fn a_storm_replays_exactly() {
-    let digest = |seed| play(seed, Safeguards::default(), Some).unwrap().network.digest;
+    let digest = |seed| play(seed, Safeguards::default(), |_| {}).unwrap().network.digest;
     assert_eq!(digest(3), digest(3));
+}
+
+fn forget_verdicts(message: ToLedger) -> Option<ToLedger> {
+    Some(match message {
+        ToLedger::RegisterWorker(worker) => {
+            ToLedger::RegisterWorker(WorkerRegistration { resuming: false, ..worker })
+        }
+        other => other,
+    })
+}
+
+fn trust_the_store(message: ToLedger) -> Option<ToLedger> {
+    Some(message).filter(|it| !matches!(it, ToLedger::Remembered(_)))
+}
+
+/// So the store takes whichever comes last, though it be from an owner that the entity has left.
+fn undate_saves(mut message: ToLedger) -> Option<ToLedger> {
+    if let ToLedger::Save(batch) = &mut message {
+        batch.saves.iter_mut().for_each(|save| (save.epoch, save.tick) = (1, 0));
+    }
+    Some(message)
 }
 
 #[test]
 fn a_storm_finds_each_fence_that_is_missing() {
-    let all = Safeguards::default();
-    let forget_verdicts: Tamper = |message| match message {
-        ToLedger::RegisterWorker(worker) => {
-            Some(ToLedger::RegisterWorker(WorkerRegistration { resuming: false, ..worker }))
-        }
-        other => Some(other),
-    };
-    let trust_the_store: Tamper = |message| Some(message).filter(|it| !matches!(it, ToLedger::Remembered(_)));
+    type Run = fn(u64) -> Result<Sim, String>;
+    fn without(seed: u64, remove: fn(&mut Safeguards)) -> Result<Sim, String> {
+        let mut safeguards = Safeguards::default();
+        remove(&mut safeguards);
+        play(seed, safeguards, |_| {})
+    }
     // The search starts from a seed that has shown it before.
-    let gaps: [(&str, u64, Safeguards, Tamper); 5] = [
-        ("catching up", 2, Safeguards { catch_up: false, ..all }, Some),
-        ("testimony", 1, Safeguards { testimony: false, ..all }, Some),
-        ("the epoch's jump", 1, Safeguards { epoch_jump: false, ..all }, Some),
-        ("refusing the dead", 2, all, forget_verdicts),
-        ("doubting the store", 14, all, trust_the_store),
+    let gaps: [(&str, u64, Run); 7] = [
+        ("catching up", 2, |seed| without(seed, |it| it.catch_up = false)),
+        ("testimony", 1, |seed| without(seed, |it| it.testimony = false)),
+        ("the epoch's jump", 1, |seed| without(seed, |it| it.epoch_jump = false)),
+        ("cutting off the dead", 24, |seed| without(seed, |it| it.cut_off = false)),
+        ("refusing the dead", 2, |seed| play(seed, Safeguards::default(), |sim| sim.tamper(forget_verdicts))),
+        ("doubting the store", 14, |seed| {
+            play(seed, Safeguards::default(), |sim| sim.tamper(trust_the_store))
+        }),
+        ("the order of saves", 1, |seed| trade(seed, |sim| sim.tamper(undate_saves))),
     ];
-    for (fence, first_seed, safeguards, tamper) in gaps {
-        let found =
-            (first_seed..).take(200).find_map(|seed| Some((seed, play(seed, safeguards, tamper).err()?)));
+    for (fence, first_seed, run) in gaps {
+        let found = (first_seed..).take(200).find_map(|seed| Some((seed, run(seed).err()?)));
         let (seed, why) = found.unwrap_or_else(|| panic!("200 storms did not miss {fence}"));
         println!("without {fence}, seed {seed}: {why}");
     }
+}
+
+/// Our client has an epoch check of its own, which hides this one from a storm's players.
+#[test]
+fn a_former_owner_reaches_clients_if_the_gateway_does_not_check_epochs() {
+    let regressions = |weaken: fn(&mut Sim)| {
+        let mut sim = Sim::new(Setup { world: Setup::row(2, 10.0), ..Setup::default() }.with_walkers(20));
+        weaken(&mut sim);
+        sim.network.gateway_to_worker = Conditions::ms(1, 60);
+        let client = sim.enter("g1", RawClient::hello());
+        sim.run_ms(4000);
+        let mut newest = BTreeMap::new();
+        let reliable = sim.raw[client].log.iter().filter(|it| it.delivery == Delivery::Reliable);
+        let headers = reliable
+            .filter_map(|it| if let Message::WorldState(batch) = it.message() { Some(batch) } else { None });
+        let headers = headers.flat_map(|batch| Vec::from_iter(batch.entries.iter().map(|it| it.header)));
+        headers.filter(|it| newest.insert(it.net_id, it.epoch) > Some(it.epoch)).count()
+    };
+    assert_eq!(regressions(|_| {}), 0);
+    assert!(regressions(Sim::stop_checking_epochs) > 0);
 }

@@ -289,3 +289,26 @@ fn a_pawn_that_is_between_workers_at_an_election_is_not_made_again() {
     sim.run_ms(3000);
     assert_eq!((sim.pawn_count(), sim.players[0].pawn()), (4, pawn.0));
 }
+
+#[test]
+fn what_a_dead_worker_hands_to_one_that_dies_unheard_comes_back_once() {
+    for warm in [1, 2] {
+        let mut yard = Yard::new(Setup { warm, ..Setup::default() });
+        let thing = yard.thing(at(-4.0, 0.0), Vec3::X);
+        protected(&mut yard);
+        let (first, second) = (yard.owner_of("c0"), yard.owner_of("c1"));
+        yard.until("the approach", |sim| sim.entity(thing).unwrap().position().x > -1.3);
+        yard.cut_from_ledger(&first);
+        yard.run_ms(900);
+        yard.cut_from_ledger(&second);
+        yard.until("the verdict", |sim| !sim.rows().workers.contains_key(&first));
+        assert_eq!(yard.worker_of(thing), Some(&*first));
+        yard.until("the next", |sim| !sim.rows().workers.contains_key(&second));
+        assert_eq!(yard.worker_of(thing), Some(&*second));
+        let reached = yard.get(thing).position().x;
+        yard.reconnect();
+        yard.run_ms(500);
+        assert!(ids(&yard) == [thing].into() && yard.get(thing).position().x > reached);
+        yard.assert_rules_held();
+    }
+}

@@ -107,11 +107,13 @@ pub struct Safeguards {
     pub testimony: bool,
     /// Restore an entity at a higher epoch.
     pub epoch_jump: bool,
+    /// Close the link to a process that has been declared dead.
+    pub cut_off: bool,
 }
 
 impl Default for Safeguards {
     fn default() -> Self {
-        Self { prewarm: true, catch_up: true, shadow: true, testimony: true, epoch_jump: true }
+        Self { prewarm: true, catch_up: true, shadow: true, testimony: true, epoch_jump: true, cut_off: true }
     }
 }
 
@@ -198,8 +200,10 @@ impl Worker {
             incarnation: (config.seed as u32).max(1),
         };
         let clock = TickClock::new(now);
+        let mut links = Links::new(me, config.mesh_token.clone(), &metrics.drops, now, config.seed);
+        links.cuts_off_the_dead = config.safeguards.cut_off;
         Self {
-            links: Links::new(me, config.mesh_token.clone(), &metrics.drops, now, config.seed),
+            links,
             random: config.seed,
             tick: clock.tick(),
             next_heartbeat: now.mono,

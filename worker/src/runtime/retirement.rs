@@ -81,6 +81,7 @@ impl Worker {
             if !self.saves.queue.has_room_for_checkpoints() {
                 return None;
             }
+            self.mark_homes_as_seeded(&occupants.entities, world);
             self.put_away(now, occupants.entities, world);
             self.leases.seeded.remove(&container);
             stage = Some(Emptying::Saving(self.saves.queue.last_ticket()));

@@ -417,6 +417,7 @@ impl Worker {
             self.saves.reasserts = true;
             self.saves.unaccounted = self.shadowing.ward.departures().collect();
             self.mark_all_parts_as_changed();
+            self.mark_all_as_seeded();
         }
         for id in receipt.disowned {
             self.backend.forget_receipts_of(id);

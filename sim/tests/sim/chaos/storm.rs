@@ -32,6 +32,10 @@ enum Fault {
 pub struct Storm {
     pub sim: Sim,
     pub rollbacks: u32,
+    /// A second rollback goes to the history that the first abandoned, as when an old primary comes back.
+    pub has_branches: bool,
+    /// Runs every 10 ms.
+    pub chore: Box<dyn FnMut(&mut Sim)>,
     backup: Backup,
     /// Faults that last, and when each ends.
     lasting: Vec<(Tick, Fault)>,
@@ -48,7 +52,14 @@ impl Storm {
         sim.network.gateway_to_worker = Conditions::ms(1, 1).lossy(0.02);
         sim.network.client_to_gateway = Conditions::ms(15, 5).lossy(0.02);
         sim.set_commit_time(Duration::from_millis(seed % 4 * 10));
-        Self { backup: sim.back_up(), sim, lasting: Vec::new(), rollbacks: 0 }
+        Self {
+            backup: sim.back_up(),
+            sim,
+            lasting: Vec::new(),
+            rollbacks: 0,
+            has_branches: true,
+            chore: Box::new(|_| {}),
+        }
     }
 
     fn below(&mut self, limit: u64) -> u64 {
@@ -58,7 +69,16 @@ impl Storm {
     fn choose(&mut self) -> Option<Fault> {
         let sim = &mut self.sim;
         let workers = sim.worker_ids();
-        let containers: Vec<String> = sim.world().containers().iter().map(|it| it.id.clone()).collect();
+        let mut containers: Vec<String> = sim.world().containers().iter().map(|it| it.id.clone()).collect();
+        if sim.has_control_plane() {
+            containers.extend(
+                sim.rows()
+                    .leases
+                    .values()
+                    .filter(|row| row.runtime.is_some())
+                    .map(|row| row.container.clone()),
+            );
+        }
         let (worker, other) = (sim.pick(&workers)?.clone(), sim.pick(&workers)?.clone());
         let (container, gateway) = (sim.pick(&containers)?.clone(), sim.pick(&GATEWAYS)?.to_string());
         let faults = [
@@ -102,8 +122,8 @@ impl Storm {
             Fault::OperatorOutage => sim.stop_operator(),
             Fault::Rollback => {
                 self.rollbacks += 1;
-                let newer = sim.back_up();
-                sim.roll_back(std::mem::replace(&mut self.backup, newer));
+                let next = if self.has_branches { sim.back_up() } else { self.backup.clone() };
+                sim.roll_back(std::mem::replace(&mut self.backup, next));
             }
         }
         let ends = self.sim.tick() + self.below(240);
@@ -125,6 +145,7 @@ impl Storm {
     fn run_ms(&mut self, ms: u64) {
         for _ in 0..ms / 10 {
             self.sim.run_ms(10);
+            (self.chore)(&mut self.sim);
             let present = self.sim.tick();
             for (_, fault) in self.lasting.extract_if(.., |(ends, _)| *ends <= present).collect::<Vec<_>>() {
                 tracing::info!("{present:?} end of {fault:?}");
@@ -149,6 +170,9 @@ impl Storm {
                 self.begin(fault);
             }
             let pause = self.below(1500);
+            if !self.has_branches && pause.is_multiple_of(3) {
+                self.backup = self.sim.back_up();
+            }
             self.run_ms(pause);
         }
     }

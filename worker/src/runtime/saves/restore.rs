@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nebula_api::SavedEntity;
+use nebula_api::{LeaseRow, SavedEntity};
 use nebula_wire::{ContainerRef, Tick};
 use nebula_world::{Atlas, Placed, scope_id};
 
@@ -53,12 +53,16 @@ impl Probes {
     }
 }
 
+fn marker_of(lease: &str) -> String {
+    format!("seeded:{lease}")
+}
+
 impl Worker {
     /// Puts a container's first entities in it. Persistent ones are made once in the life of a world: after that
     /// they come from the store. Returns false until the store has said which those are.
     pub(in crate::runtime) fn seed_once(&mut self, site: ContainerRef, world: &Atlas) -> bool {
         let (lease, scope) = (world.lease_id(site), world.scope_key(world.scope_of(site)));
-        let (game, marker) = (self.game.clone(), format!("seeded:{lease}"));
+        let (game, marker) = (self.game.clone(), marker_of(&lease));
         let Some(container) = world.get(site) else { return false };
         let is_awake = world.spec(site).is_none()
             || !game.has_persistence()
@@ -87,10 +91,45 @@ impl Worker {
             spawned_any |= self.save(index, Custody::Here, world).is_some() && index >= first_spawned;
         }
         if spawned_any {
-            self.saves.queue.push(SavedEntity { key: marker, ..SavedEntity::default() }, true, self.tick);
+            self.mark_as_seeded(&lease);
         }
         self.saves.queue.glue_after(before);
         true
+    }
+
+    fn mark_as_seeded(&mut self, lease: &str) {
+        self.saves.queue.push(
+            SavedEntity { key: marker_of(lease), ..SavedEntity::default() },
+            true,
+            self.tick,
+        );
+    }
+
+    /// The store has gone backwards, and would otherwise have the entities of a seeding without the mark of it.
+    pub(super) fn mark_all_as_seeded(&mut self) {
+        let mine =
+            self.topology.mirror().leases.values().filter(|row| row.owner.as_ref() == Some(&self.config.id));
+        let is_seeded = |row: &&LeaseRow| {
+            let container = self.topology.atlas().and_then(|world| world.find(&row.container));
+            // What a retirement has put away may have been lost along with the mark.
+            self.game.has_persistence()
+                && !row.retiring
+                && container.is_some_and(|container| self.has_seeded(container))
+        };
+        let seeded: Vec<String> = mine.filter(is_seeded).map(|row| row.container.clone()).collect();
+        seeded.iter().for_each(|lease| self.mark_as_seeded(lease));
+    }
+
+    /// A runtime container is seeded again after each retirement, and the store may have lost its mark while no
+    /// worker was there to make it good. So the mark goes with the entities that are put away or restored.
+    pub(in crate::runtime) fn mark_homes_as_seeded(&mut self, ids: &[u64], world: &Atlas) {
+        let vantage = Vantage { entities: &self.entities, world, tick: self.tick };
+        let bodies = ids.iter().filter_map(|id| self.entities.owned.get(id)).map(|entity| &entity.body);
+        let seeded = bodies.filter(|body| body.prefab.is_persistent && body.scene_id == 0 && body.owner == 0);
+        let homes: BTreeSet<ContainerRef> = seeded.map(|body| vantage.root(body.container)).collect();
+        for home in homes.into_iter().filter(|home| matches!(home, ContainerRef::Runtime(_))) {
+            self.mark_as_seeded(&world.lease_id(home));
+        }
     }
 
     /// Removes the persistent entities from `first` on, and their riders, before anyone has heard of them.

@@ -89,6 +89,8 @@ impl Inquests {
 
     pub fn keep_evidence(&mut self, dead: u16, unkept: Vec<Vec<u8>>) {
         self.unkept.insert(dead, unkept);
+        // It may have taken entities in since its shadow answered for it.
+        self.cases.values_mut().flatten().for_each(|case| case.heard.clear());
     }
 }
 
@@ -150,6 +152,9 @@ impl Worker {
         let since = Tick(oldest.0.saturating_sub(SLACK_TICKS));
         let (mut arrived, inquests) = (HashMap::default(), &mut self.shadowing.inquests);
         highest(&mut arrived, estate.adoptions.since(Tick(0)));
+        for case in inquests.cases.values_mut().flatten() {
+            highest(&mut case.elsewhere, estate.adoptions.since(case.since));
+        }
         // This worker now answers for the casualty, should another have died with it.
         estate
             .adoptions
@@ -165,9 +170,18 @@ impl Worker {
 
     /// Restores once every worker has answered. The ledger may have lost a question, so they are repeated.
     fn press_case(&mut self, now: Now, casualty: Casualty, asks: bool) {
-        let Some(slot) = self.shadowing.inquests.cases.get_mut(&casualty) else { return };
+        let inquests = &mut self.shadowing.inquests;
+        let Some(slot) = inquests.cases.get_mut(&casualty).filter(|_| inquests.reading_until.is_none())
+        else {
+            return;
+        };
         let Some(case) = slot else { return };
-        let witnesses = self.topology.mirror().workers.values().filter(|row| row.care.port.is_some());
+        let witnesses = self
+            .topology
+            .mirror()
+            .workers
+            .values()
+            .filter(|row| row.care.port.is_some() && row.id != self.config.id);
         let witnesses =
             witnesses.filter(|row| self.config.safeguards.testimony && !case.heard.contains(&row.id));
         let to: Vec<String> = witnesses.map(|row| row.id.clone()).collect();

@@ -35,7 +35,8 @@ impl Worker {
             lost.filter_map(|it| it.inspect_err(|_| self.metrics.malformed.inc()).ok()).collect();
         // With no copy to say what the casualty made of a transfer, the store may have a later commit than it.
         waiting.retain(|it| case.estate.mark.is_whole || !it.entity.body.prefab.is_persistent);
-        let count = waiting.len();
+        let ids: Vec<u64> = waiting.iter().map(|it| it.entity.body.id).collect();
+        let count = ids.len();
 
         // Each carrier before its riders.
         while !waiting.is_empty() {
@@ -63,6 +64,7 @@ impl Worker {
             }
         }
         self.save_together(&case.estate.committed, &world);
+        self.mark_homes_as_seeded(&ids, &world);
         self.hasten_frame();
         // A worker that has drained usually leaves nothing to restore.
         if count > 0 || case.estate.mark.is_whole {
