@@ -27,7 +27,7 @@ jobs:
       - uses: Swatinem/rust-cache@v2
       - run: sudo apt-get update && sudo apt-get install -y pgbouncer postgresql
       - run: cargo fmt --all --check
-      - run: shellcheck .ci/run e2e/run
+      - run: shellcheck .ci/run bench/run e2e/run
       - run: npm ci && npm run lint
       - run: cargo clippy --workspace --locked --all-targets -- -D warnings
       - run: cargo clippy --workspace --locked --test e2e -- -D warnings

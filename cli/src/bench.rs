@@ -54,8 +54,8 @@ enum Case {
     /// Kill or freeze workers of a real mesh, and time what its players see
     Failover(failover::Args),
     /// Time the activation of scopes, and what thousands of idle ones cost
-Scopes(scopes::Args),
-/// Time the planner on a large world
+    Scopes(scopes::Args),
+    /// Time the planner on a large world
     Plan(plan::Args),
     /// Time moving a full container between workers
     Move(reassign::Args),
@@ -92,7 +92,7 @@ pub fn run(Args { json, case }: Args) -> Result<()> {
         Case::RestoreWorker(args) => restore::run_worker(*args),
         Case::Failover(args) => print(&failover::run(args)?, json),
         Case::Scopes(args) => print(&scopes::run(args)?, json),
-Case::Plan(args) => print(&plan::run(args)?, json),
+        Case::Plan(args) => print(&plan::run(args)?, json),
         Case::Move(args) => print(&reassign::run(args)?, json),
         Case::Split(args) => print(&split::run(args)?, json),
         Case::Ledger(args) => print(&ledger::run(args)?, json),

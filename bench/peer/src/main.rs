@@ -8,7 +8,7 @@ mod protocol;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use bevy::prelude::*;
 use bevy_replicon::prelude::*;
@@ -19,6 +19,7 @@ use bevy_replicon_renet::{RenetClient, RenetServer};
 use nebula_trace::{
     LAST_TICK, MEASURED_TICKS, TICK_RATE, WARM_UP_TICKS, Walk, Workload, check_final_world, cpu_time,
 };
+use nebula_wire::Now;
 
 use crate::interest::Interest;
 use crate::protocol::{DELIVERED, Motion, Number, app, connection};
@@ -48,7 +49,7 @@ fn main() -> Result {
 }
 
 fn now() -> Result<Duration> {
-    Ok(SystemTime::now().duration_since(SystemTime::UNIX_EPOCH)?)
+    Ok(Now::real().wall.duration_since(SystemTime::UNIX_EPOCH)?)
 }
 
 fn serve(
@@ -68,7 +69,7 @@ fn serve(
     };
     let server = RenetServer::new(connection(&app));
     app.insert_resource(server).insert_resource(NetcodeServerTransport::new(config, socket)?);
-    let (mut joined, started) = (app.world_mut().query::<&AuthorizedClient>(), Instant::now());
+    let (mut joined, started) = (app.world_mut().query::<&AuthorizedClient>(), Now::real().mono);
     while joined.iter(app.world()).len() < workload.clients {
         if started.elapsed() > PATIENCE {
             return Err("the clients did not all join".into());
@@ -84,7 +85,7 @@ fn serve(
         (app.world_mut().query::<(&Number, &mut Motion)>(), vec![Vec3::ZERO; walks.len()]);
     let (mut spent, mut due, mut delivered) = (Duration::ZERO, 0, 0);
     for tick in 0..LAST_TICK + SETTLING_TICKS {
-        let began = Instant::now();
+        let began = Now::real().mono;
         for (Number(number), mut motion) in moving.iter_mut(app.world_mut()) {
             motion.set_if_neq(Motion(walks[*number as usize].at(tick)));
             positions[*number as usize] = motion.0.position.to_array().into();

@@ -64,7 +64,9 @@ impl Worker {
         }
         let (leases, me) = (&mut self.leases, Some(&self.config.id));
         leases.duties.remove(&container);
-        if !is_retiring { leases.emptying.remove(&container); }
+        if !is_retiring {
+            leases.emptying.remove(&container);
+        }
         // Runtime containers come and go by the thousand.
         let is_static = matches!(container, ContainerRef::Static(_));
         let Some(row) = self

@@ -1,7 +1,7 @@
 //! The least that the protocol's updates can cost: gathering ready bytes, encrypting them and sending full datagrams.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use aws_lc_rs::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, MAX_TAG_LEN, Nonce, UnboundKey};
@@ -25,9 +25,9 @@ pub fn measure(workload: Workload, seed: u64) -> Result<f64> {
     let key = LessSafeKey::new(UnboundKey::new(&CHACHA20_POLY1305, &rand::random::<[u8; 32]>())?);
 
     let (mut outbox, mut datagram, mut nonce) = (Outbox::default(), Vec::new(), 0u128);
+
     let (mut spent, mut delivered) = (Duration::ZERO, 0);
     for _ in 0..MEASURED_TICKS {
-        let began = Instant::now();
         spent += cpu_time(|| {
             for (client, view) in clients.iter().zip(&views) {
                 for some in view.chunks(ENTRIES_A_DATAGRAM) {
@@ -45,7 +45,7 @@ pub fn measure(workload: Workload, seed: u64) -> Result<f64> {
         for client in &clients {
             client.recv(|_, data| delivered += (data.len() - MAX_TAG_LEN) / ENTRY_BYTES)?;
         }
-        std::thread::sleep(TICK_PERIOD.saturating_sub(began.elapsed()));
+        std::thread::sleep(TICK_PERIOD);
     }
     let due = views.iter().map(Vec::len).sum::<usize>() * MEASURED_TICKS as usize;
     ensure!(delivered == due, "void: the floor delivered {delivered} of {due} updates");

@@ -78,6 +78,6 @@ impl Client {
                 })));
             }
         }
-        answers.iter().for_each(|answer| _ = self.send(Delivery::Reliable, answer));
+        answers.iter().for_each(|answer| self.send(Delivery::Reliable, answer));
     }
 }
