@@ -90,7 +90,7 @@ pub async fn measure(workload: Workload, seed: u64, has_shadow: bool) -> Result<
     ];
     let (world, pool) =
         (WorldSpec::grid(1, workload.side), json!({"replicas": 1, "warm": u8::from(has_shadow)}));
-    let flags = ["--worker-cmd", "exec \"$TRACE_PROGRAM\" bench compare-worker"];
+    let flags = ["--worker-cmd", "\"$TRACE_PROGRAM\" bench compare-worker"];
     let mesh = LiveMesh::start_in(&world, pool, &environment, &flags).await?;
     let gateway = mesh.manifest()?.processes.into_iter().find(|process| process.role == "gateway");
     let gateway = gateway.and_then(|gateway| gateway.udp).context("the mesh has no gateway")?;
