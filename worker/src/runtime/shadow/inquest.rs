@@ -70,6 +70,8 @@ pub(super) struct Case {
 #[derive(Default)]
 pub(crate) struct Inquests {
     adoptions: Adoptions,
+    /// Without those that it answers for as a restorer, which would be held against their own casualty if a shadow had them.
+    own_adoptions: Adoptions,
     /// What this worker had sent to each casualty, by its index.
     unkept: BTreeMap<u16, Vec<Vec<u8>>>,
     /// None once it is restored, until the ledger says so.
@@ -83,6 +85,11 @@ impl Inquests {
     pub fn is_reading(&self) -> bool {
         self.reading_until.is_some()
     }
+    /// What this worker has taken in so lately that its sender's copy may still have it.
+    pub(super) fn fresh_adoptions(&self, present: Tick) -> impl Iterator<Item = (u64, u32)> {
+        self.own_adoptions.since(Tick(present.0.saturating_sub(SLACK_TICKS)))
+    }
+
     pub fn closed(&self) -> Vec<u16> {
         self.cases.iter().filter(|(_, case)| case.is_none()).map(|(casualty, _)| casualty.index).collect()
     }
@@ -109,10 +116,12 @@ impl Worker {
 
     pub(in crate::runtime) fn note_adoption(&mut self, net_id: u64, epoch: u32) {
         self.shadowing.inquests.adoptions.add(self.tick, net_id, epoch);
+        self.shadowing.inquests.own_adoptions.add(self.tick, net_id, epoch);
         self.shadowing.ward.note(net_id, Entry::Adopted { epoch });
     }
 
     pub(super) fn tend_inquests(&mut self, now: Now) {
+        self.shadowing.inquests.own_adoptions.forget_old(self.tick);
         // A verdict that waits for the control plane is about a death that may be long past.
         if self.is_registered && !self.is_recovering() {
             self.shadowing.inquests.adoptions.forget_old(self.tick);

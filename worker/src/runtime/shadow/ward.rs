@@ -208,6 +208,10 @@ impl Worker {
                 ignored_until,
             });
             ward.next_frame = Tick(0);
+            // A shadow answers for its ward at an inquest.
+            for (net_id, epoch) in self.shadowing.inquests.fresh_adoptions(self.tick) {
+                Entry::Adopted { epoch }.append(net_id, &mut ward.news);
+            }
             for Departing { net_id, epoch, transfer, .. } in &ward.departing {
                 if !self.entities.owned.contains_key(net_id) {
                     Entry::Departed { epoch: *epoch, transfer }.append(*net_id, &mut ward.news);
@@ -273,6 +277,19 @@ impl Worker {
         };
         for Departing { net_id, epoch, .. } in ward.departing.extract_if(.., is_settled).collect::<Vec<_>>() {
             ward.note(net_id, Entry::Kept { epoch });
+        }
+        // A successor that is stuck must not hold up the frames of the shadow that serves.
+        let acting = topology.worker(self.links.me.index).and_then(|row| row.care.shadow.as_ref());
+        let is_successor =
+            |pipe: &&mut Pipe| pipe.is_open && acting.is_some_and(|acting| *acting != pipe.shadow);
+        for pipe in ward
+            .pipes
+            .iter_mut()
+            .filter(is_successor)
+            .filter(|pipe| pipe.unanswered >= MAX_UNANSWERED && now.mono >= pipe.heard + PATIENCE / 2)
+        {
+            (pipe.is_open, pipe.heard) = (false, now.mono);
+            self.shadowing.orders.push_back((pipe.id, PipeOrder::Close));
         }
         if !ward.has_open_pipe()
             || ward.pipes.iter().any(|pipe| pipe.is_open && pipe.unanswered >= MAX_UNANSWERED)
