@@ -19,6 +19,9 @@ use serde::Serialize;
 
 /// The share of full speed. A trial is over before a pawn leaves its container.
 const PACE: f32 = 0.1;
+/// Saves are of different moments, so two pawns can return overlapping, and one is then pushed back.
+/// This is two radii and that push.
+const CONTACT_METRES: f32 = 1.0;
 const FRAME: Duration = Duration::from_millis(4);
 
 #[derive(Clone, Default, Serialize)]
@@ -49,7 +52,7 @@ struct Sighting {
     prefab: u16,
     worker: u16,
     epoch: u32,
-    z: f32,
+    position: Vec3,
 }
 
 #[derive(Default)]
@@ -74,8 +77,8 @@ impl Log {
                 let before = self.latest.get(&subject);
                 self.seen.pawn_changes += u64::from(before.is_some_and(|before| before.net_id != net_id));
                 if before.is_none_or(|before| before.net_id != net_id || before.epoch <= epoch) {
-                    let z = before.map_or(f32::MIN, |before| before.z);
-                    self.latest.insert(subject, Sighting { net_id, prefab, worker, epoch, z });
+                    let position = before.map_or(Vec3::MIN, |before| before.position);
+                    self.latest.insert(subject, Sighting { net_id, prefab, worker, epoch, position });
                 }
                 if prefab == Crate::ID {
                     self.welcome_back(subject, net_id, epoch);
@@ -88,12 +91,21 @@ impl Log {
                 let is_return = self.welcome_back(Subject::Player(player), state.net_id, state.epoch);
                 let position: Vec3 = Reader::new(state.state).get().unwrap_or_default();
                 let Some(sighting) = self.latest.get_mut(&Subject::Player(player)) else { return };
-                let setback = std::mem::replace(&mut sighting.z, position.z) - position.z;
+                let (worker, setback) =
+                    (sighting.worker, std::mem::replace(&mut sighting.position, position).z - position.z);
                 if is_return {
                     self.seen.lost_ms = self.seen.lost_ms.max(f64::from(setback / (PACE * SPEED)) * 1000.0);
                 }
-                self.seen.stale_effects +=
-                    u64::from(!is_return && self.failed_at.is_some() && setback > 0.001);
+                if !is_return && self.failed_at.is_some() && setback > 0.001 {
+                    let others = self
+                        .latest
+                        .iter()
+                        .filter(|(subject, it)| **subject != Subject::Player(player) && it.worker == worker);
+                    let nearest =
+                        others.map(|(_, it)| it.position.distance(position)).fold(f32::MAX, f32::min);
+                    self.seen.stale_effects +=
+                        u64::from(self.seen.pawn_changes == 0 || nearest > CONTACT_METRES);
+                }
             }
             Event::Reconnecting(LinkTrouble::Lost(_)) | Event::Ended(_) => self.seen.disconnects += 1,
             _ => {}
