@@ -215,7 +215,8 @@ fn commit(saved: &mut Saved, batch: Batch, nodes: &mut [Node]) {
         let Some(record) = batch.workers.get(&node.id) else { continue };
         let is_own = |record: &WorkerRecord| Some(record.incarnation) == node.incarnation;
         match record.as_ref().is_some_and(is_own) {
-            true => node.is_condemned = false,
+            // A store that went backwards lists the dead again for a commit or two, which revives only one that is in touch.
+            true => node.is_condemned &= node.stream.is_none() || node.is_cut_from_ledger,
             false => {
                 let Some(last) = saved.workers.get(&node.id).filter(|last| is_own(last)) else { continue };
                 node.is_condemned = true;

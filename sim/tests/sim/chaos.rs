@@ -139,7 +139,7 @@ fn trades_hold_through_any_storm() {
 
 #[test]
 fn scopes_portals_and_endless_ground_hold_through_any_storm() {
-    weather(4, &[27, 28, 44, 72, 77], travel::travel);
+    weather(4, &[27, 28, 44, 72, 77, 957], travel::travel);
 }
 
 #[test]
