@@ -323,11 +323,12 @@ impl Ledger {
         let depth = |spec: &RuntimeSpec| {
             std::iter::successors(Some(spec), |spec| specs.get(parent_of(spec)?)).take(MAX_DEPTH + 2).count()
         };
-        let mut in_order: Vec<&RuntimeSpec> = specs.values().collect();
-        in_order.sort_by_cached_key(|spec| depth(spec));
+        let mut in_order: Vec<(&String, &RuntimeSpec)> = specs.iter().collect();
+        in_order.sort_by_cached_key(|(_, spec)| depth(spec));
         let mut misfits: Vec<String> = Vec::new();
-        for spec in in_order {
-            misfits.extend(self.enter_container(now, spec).is_err().then(|| spec.lease()));
+        for (id, spec) in in_order {
+            let fits = *id == spec.lease() && self.enter_container(now, spec).is_ok();
+            misfits.extend((!fits).then(|| id.clone()));
         }
         misfits.iter().rev().for_each(|id| self.end_runtime_lease(id));
         self.resume_retirements(earlier);

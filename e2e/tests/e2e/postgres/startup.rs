@@ -64,7 +64,7 @@ fn the_first_schema_loads_and_a_newer_one_is_refused() {
 }
 
 #[test]
-fn it_can_wait_for_its_database_and_only_health_is_open() {
+fn it_can_wait_for_its_database_and_only_health_and_the_dashboards_files_are_open() {
     let mut postgres = Postgres::start();
     postgres.stop();
     let port = free_port();
@@ -75,5 +75,6 @@ fn it_can_wait_for_its_database_and_only_health_is_open() {
 
     postgres.resume();
     nebula_e2e::until("readiness", || Ok(code("/readyz")), |code| code == "200");
-    assert_eq!(["/v1/status", "/v1/stream", "/v1/move", "/v1/drain", "/"].map(code), ["401"; 5]);
+    assert_eq!(["/v1/status", "/v1/stream", "/v1/move", "/v1/drain", "/v1/map"].map(code), ["401"; 5]);
+    assert_eq!(code("/"), "200");
 }
