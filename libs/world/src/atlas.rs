@@ -161,6 +161,11 @@ impl Atlas {
         self.scope(scope).map_or(0, |scope| scope.revision)
     }
 
+    /// It rises whenever any scope's containers change.
+    pub fn latest_revision(&self) -> u64 {
+        self.revision
+    }
+
     pub fn lease_id(&self, container: ContainerRef) -> Cow<'_, str> {
         match container {
             ContainerRef::Runtime(id) => runtime_lease(id).into(),

@@ -19,6 +19,7 @@ mod outages;
 mod portals;
 mod realm;
 mod replication;
+mod routine;
 mod saving;
 mod scopes;
 mod sessions;

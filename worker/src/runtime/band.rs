@@ -14,11 +14,13 @@ use crate::stage::{Vantage, carrier_of};
 /// How near another worker's container an entity's shape comes before it is ghosted there, and how far it must
 /// go again.
 const ENTER_METRES: f64 = 4.0;
-const EXIT_METRES: f64 = 5.0;
+pub(super) const EXIT_METRES: f64 = 5.0;
 const MIN_APPROACH_MS: u32 = 500;
 const LINGER_TICKS: u64 = 120;
 /// The band is wide enough that looking around on every tick would be wasted.
 const SURVEY_TICKS: u64 = 4;
+/// With less room than this to the band, an entity would soon be surveyed anyway.
+const SPARE_METRES: f64 = 1.0;
 
 /// Transfers share the link, so ghosts give way when this much is waiting on it: first their fields, which then go
 /// once a second, and then new ones.
@@ -41,8 +43,8 @@ pub(crate) struct Band {
     anchor: DVec3,
     clearance: f64,
     /// That of the scope, when it was measured.
-    revision: u64,
-    next_survey: Tick,
+    pub revision: u64,
+    pub next_survey: Tick,
     /// The workers that have a ghost, and when they stop needing it.
     holders: SmallVec<[(u16, Tick); 2]>,
     sent_fields: Vec<u8>,
@@ -54,6 +56,20 @@ impl Band {
     #[inline]
     pub fn room(&self, position: DVec3) -> f64 {
         self.clearance - self.anchor.distance(position)
+    }
+
+    /// How far from `position`, and until when, an entity that looks `ahead` this far needs no survey.
+    pub fn leeway(&self, position: DVec3, ahead: f64) -> (f64, Tick) {
+        let room = self.room(position);
+        match room - ENTER_METRES - ahead {
+            spare if spare > SPARE_METRES && self.holders.is_empty() => (spare, Tick(u64::MAX)),
+            _ => (room, self.next_survey),
+        }
+    }
+
+    /// Whether a survey on `tick` found that it needs no ghost.
+    pub fn is_alone_as_of(&self, tick: Tick) -> bool {
+        self.holders.is_empty() && self.next_survey == tick + SURVEY_TICKS
     }
 
     pub fn measure(&mut self, position: DVec3, clearance: f64) {
@@ -91,12 +107,12 @@ impl Worker {
     #[inline]
     pub(super) fn tend_ghosts(&mut self, now: Now, index: usize, tick: Tick, position: DVec3, world: &Atlas) {
         let mut result = self.update_ghosts(index, tick);
-        let band = &mut self.entities.owned[index].band;
+        let band = &mut self.entities.owned[index].ties.band;
         if tick >= band.next_survey {
             band.next_survey = tick + SURVEY_TICKS;
             let mut wanted = self.survey(index, tick, position, world);
             wanted.retain(|worker| *worker != self.links.me.index);
-            if !(wanted.is_empty() && self.entities.owned[index].band.holders.is_empty()) {
+            if !(wanted.is_empty() && self.entities.owned[index].ties.band.holders.is_empty()) {
                 result = result.and(self.set_ghosts(now, index, tick, &wanted));
             }
         }
@@ -104,15 +120,15 @@ impl Worker {
     }
 
     #[inline]
-    fn update_ghosts(&mut self, index: usize, tick: Tick) -> Result<(), EncodeError> {
-        let entity = &mut self.entities.owned[index];
+    pub(super) fn update_ghosts(&mut self, index: usize, tick: Tick) -> Result<(), EncodeError> {
+        let entity = self.entities.owned.undisturbed(index);
         let reannounce = std::mem::take(&mut entity.reannounce);
-        if entity.band.holders.is_empty() {
+        if entity.ties.band.holders.is_empty() {
             return Ok(());
         }
         if reannounce {
-            self.snapshots.all_fields(&mut entity.body)?.clone_into(&mut entity.band.sent_fields);
-            let holders: SmallVec<[Peer; 2]> = entity.band.peers().collect();
+            self.snapshots.all_fields(&mut entity.body)?.clone_into(&mut entity.ties.band.sent_fields);
+            let holders: SmallVec<[Peer; 2]> = entity.ties.band.peers().collect();
             let spawn = Message::GhostSpawn(self.snapshots.for_workers(
                 entity,
                 self.links.me.index,
@@ -120,7 +136,7 @@ impl Worker {
             )?);
             self.links.send_to_all(holders, Delivery::Reliable, &spawn);
         }
-        let (body, band) = (&mut entity.body, &mut entity.band);
+        let (body, band) = (&mut entity.body, &mut entity.ties.band);
         if tick < band.fields_due
             && band.peers().any(|peer| self.links.backlog(peer) > MAX_FIELD_BACKLOG_BYTES)
         {
@@ -147,7 +163,7 @@ impl Worker {
     fn survey(&mut self, index: usize, tick: Tick, mut position: DVec3, world: &Atlas) -> Workers {
         let entity = &self.entities.owned[index];
         let (body, mut wanted) = (&entity.body, Workers::new());
-        let margin = if entity.band.holders.is_empty() { ENTER_METRES } else { EXIT_METRES };
+        let margin = if entity.ties.band.holders.is_empty() { ENTER_METRES } else { EXIT_METRES };
         let (reach, mut velocity) = (margin + f64::from(body.prefab.reach), body.transform.velocity);
         let (carrier, vantage) =
             (carrier_of(body.container), Vantage { entities: &self.entities, world, tick });
@@ -162,7 +178,7 @@ impl Worker {
             return wanted;
         }
         if let Some(carrier) = self.entities.owned.get(&carrier) {
-            wanted.extend(carrier.band.workers());
+            wanted.extend(carrier.ties.band.workers());
             return wanted;
         }
 
@@ -173,13 +189,13 @@ impl Worker {
         let own = Some(body.container).filter(|_| carrier == 0);
         own.into_iter().for_each(&mut add);
         let ahead = velocity.as_dvec3() * self.approach_seconds;
-        for opening in entity.portals.openings() {
+        for opening in entity.ties.portals.openings() {
             if opening.faces.distance(position) <= reach + ahead.length() {
                 let (min, max) = opening.faces.reversed().bounds(PORTAL_BAND);
                 world.overlapping(opening.there, min, max, &mut add);
             }
         }
-        if entity.band.room(position) <= reach + ahead.length() {
+        if entity.ties.band.room(position) <= reach + ahead.length() {
             let (low, high) = (position.min(position + ahead), position.max(position + ahead));
             world.overlapping(scope, low - reach, high + reach, &mut add);
             // Outside every box, the nearest one decides.
@@ -188,7 +204,7 @@ impl Worker {
                 .filter_map(|point| world.container_at(scope, point))
                 .for_each(add);
             own.into_iter().for_each(|own| {
-                self.entities.owned[index].band.measure(position, world.clearance(own, position));
+                self.entities.owned[index].ties.band.measure(position, world.clearance(own, position));
             });
         }
         wanted
@@ -199,7 +215,9 @@ impl Worker {
         let mut changed = false;
         for &worker in wanted {
             let is_up = self.links.want(now, worker, &self.topology);
-            if let Some((_, until)) = entity.band.holders.iter_mut().find(|(holder, _)| *holder == worker) {
+            if let Some((_, until)) =
+                entity.ties.band.holders.iter_mut().find(|(holder, _)| *holder == worker)
+            {
                 *until = tick + LINGER_TICKS;
             } else if is_up
                 && self.links.backlog(Peer::Worker(worker)) < MAX_SPAWN_BACKLOG_BYTES
@@ -209,20 +227,20 @@ impl Worker {
                 self.links.send(Peer::Worker(worker), &Message::GhostSpawn(spawn));
                 // The others may be behind, so from now on a field is sent unless all of them have it.
                 let fields = self.snapshots.all_fields(&mut entity.body)?;
-                if entity.band.holders.is_empty() {
-                    fields.clone_into(&mut entity.band.sent_fields);
-                } else if entity.band.sent_fields != fields {
-                    entity.band.sent_fields.clear();
+                if entity.ties.band.holders.is_empty() {
+                    fields.clone_into(&mut entity.ties.band.sent_fields);
+                } else if entity.ties.band.sent_fields != fields {
+                    entity.ties.band.sent_fields.clear();
                 }
-                entity.band.holders.push((worker, tick + LINGER_TICKS));
+                entity.ties.band.holders.push((worker, tick + LINGER_TICKS));
                 changed = true;
             } else {
-                entity.band.next_survey = tick;
+                entity.ties.band.next_survey = tick;
             }
         }
         let despawn =
             EntityDespawn { net_id: entity.body.id, epoch: entity.body.epoch, ..EntityDespawn::default() };
-        entity.band.holders.retain(|(worker, until)| {
+        entity.ties.band.holders.retain(|(worker, until)| {
             if tick >= *until {
                 self.links.send(Peer::Worker(*worker), &Message::GhostDespawn(despawn.clone()));
                 changed = true;

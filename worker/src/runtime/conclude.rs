@@ -4,12 +4,9 @@ use nebula_wire::glam::DVec3;
 use nebula_wire::{ContainerRef, EncodeError, Now, Priority, Tick};
 use nebula_world::{Atlas, HYSTERESIS_METRES};
 
-use super::Worker;
 use super::departures::Leaving;
+use super::{Attention, Worker};
 use crate::stage::Vantage;
-
-/// An entity that has not run is still looked at this often.
-const IDLE_TICKS: u64 = 14;
 
 /// What has to wait until every entity outside a carrier has been seen to. The lists are kept for their memory.
 #[derive(Default)]
@@ -31,37 +28,16 @@ struct Rider {
 
 impl Worker {
     pub(super) fn conclude(&mut self, now: Now, tick: Tick, world: &Atlas) {
-        let version = self.subscriptions.version();
-        let is_stirred = self.calm_at.replace(version) != Some(version) || self.leases.has_moves();
+        self.rouse_the_affected(world);
         let mut loose = std::mem::take(&mut self.loose);
         self.tend_holds(tick, world);
 
-        for index in 0..self.entities.owned.len() {
-            let entity = &self.entities.owned[index];
-            let (id, group) = (entity.body.id, entity.body.group);
-            // Its pose is from a later tick, and is published then.
-            if entity.last_tick > tick {
-                continue;
+        let mut next = 0;
+        while let Some(index) = self.entities.owned.next_active(next) {
+            next = index + 1;
+            if !self.follow_routine(index, tick, world) {
+                self.look_over(now, index, tick, world, &mut loose);
             }
-            if let ContainerRef::Carried(_) = entity.body.container {
-                loose.riders.push(self.as_rider(index, tick, world));
-                continue;
-            }
-            let has_news = entity.touched || entity.reannounce || entity.despawned;
-            if !(has_news || is_stirred || group != 0 || tick.0.wrapping_add(id).is_multiple_of(IDLE_TICKS)) {
-                continue;
-            }
-            let position = self.locate(index, world);
-            if !self.publish_or_end(index, tick, position, world, &mut loose) {
-                continue;
-            }
-            if group != 0 {
-                loose.grouped.push((group, id));
-            } else if let Some(leaving) = self.destination(now, index, position) {
-                loose.leaving.push((id, leaving));
-                continue;
-            }
-            self.tend_ghosts(now, index, tick, position, world);
         }
 
         loose.riders.sort_unstable();
@@ -85,14 +61,31 @@ impl Worker {
             }
         }
         self.loose = loose;
-        if self.budget.announcements.is_spent() || self.budget.ghosts.is_spent() {
-            self.stir();
-        }
     }
 
-    /// Has the next tick look at every entity, idle or not.
-    pub(super) fn stir(&mut self) {
-        self.calm_at = None;
+    #[inline(never)]
+    fn look_over(&mut self, now: Now, index: usize, tick: Tick, world: &Atlas, loose: &mut Loose) {
+        let entity = &self.entities.owned[index];
+        let (id, group) = (entity.body.id, entity.body.group);
+        // Its pose is from a later tick, and is published then.
+        if entity.last_tick > tick {
+            return;
+        }
+        if let ContainerRef::Carried(_) = entity.body.container {
+            return loose.riders.push(self.as_rider(index, tick, world));
+        }
+        let was_idle = matches!(entity.attention, Attention::Routine(_)) && !entity.touched;
+        let position = self.locate(index, world);
+        if !self.publish_or_end(index, tick, position, world, loose) {
+            return;
+        }
+        if group != 0 {
+            loose.grouped.push((group, id));
+        } else if let Some(leaving) = self.destination(now, index, position) {
+            return loose.leaving.push((id, leaving));
+        }
+        self.tend_ghosts(now, index, tick, position, world);
+        self.relax(index, tick, position, was_idle, world);
     }
 
     fn as_rider(&self, index: usize, tick: Tick, world: &Atlas) -> Rider {
@@ -121,8 +114,8 @@ impl Worker {
         let published = self.publish(index, tick, position, world);
         self.note_oversized(index, published);
         let entity = &mut self.entities.owned[index];
-        entity.copy.is_dirty |= std::mem::take(&mut entity.touched);
-        entity.copy.needs_whole |= entity.reannounce;
+        entity.note_changes();
+        entity.ties.copy.needs_whole |= entity.reannounce;
         if entity.despawned {
             loose.ended.push(entity.body.id);
         }
@@ -161,9 +154,9 @@ impl Worker {
     fn locate(&mut self, index: usize, world: &Atlas) -> DVec3 {
         self.finish_step(index, world);
         let entity = &mut self.entities.owned[index];
-        let (body, band) = (&mut entity.body, &mut entity.band);
+        let (body, band) = (&mut entity.body, &mut entity.ties.band);
         let position = body.pose().position_in_space(world);
-        entity.stay.note_change_of_velocity(body.transform.velocity - body.history.newest().velocity);
+        entity.ties.stay.note_change_of_velocity(body.transform.velocity - body.history.newest().velocity);
         let (mut current, scope) = (body.container, world.scope_of(body.container));
         if band.note_revision(world.revision(scope)) || entity.teleported {
             band.unsettle();
@@ -186,7 +179,7 @@ impl Worker {
                 self.load.count_crossing(current, entered);
                 body.place(entered, &body.pose().in_space(world), world);
                 band.unsettle();
-                current = entered;
+                (current, entity.is_unsaved) = (entered, true);
             }
             band.measure(position, world.clearance(current, position));
         }

@@ -76,7 +76,7 @@ impl Worker {
             return None;
         }
         let (entity, me) = (&mut self.entities.owned[index], self.links.me.index);
-        let (container, stay) = (entity.body.container, &mut entity.stay);
+        let (container, stay) = (entity.body.container, &mut entity.ties.stay);
         stay.follows = false;
         if let Some(worker) = stay.threshold.take() {
             return self.reachable(now, Leaving { worker, crossing: true });
@@ -123,14 +123,14 @@ impl Worker {
     pub(super) fn rider_destination(&mut self, now: Now, id: u64) -> Option<Leaving> {
         let (entity, me) = (self.entities.owned.get_mut(&id)?, self.links.me.index);
         let ContainerRef::Carried(carrier) = entity.body.container else { return None };
-        if let Some(worker) = entity.stay.threshold.take() {
+        if let Some(worker) = entity.ties.stay.threshold.take() {
             return self.reachable(now, Leaving { worker, crossing: true });
         }
         let (entrance, last_tick, is_steered) =
-            (entity.stay.entrance, entity.last_tick, entity.inputs.is_some());
+            (entity.ties.stay.entrance, entity.last_tick, entity.inputs.is_some());
         let carrier_is = self.entities.whereabouts(carrier, me)?;
         let worker = self.topology.interior(carrier).unwrap_or(carrier_is.worker);
-        let has_ghost = |carrier: &super::Entity| carrier.band.workers().any(|holder| holder == worker);
+        let has_ghost = |carrier: &super::Entity| carrier.ties.band.workers().any(|holder| holder == worker);
         if worker == me || !self.entities.owned.get(&carrier).is_none_or(has_ghost) {
             return None;
         }
@@ -160,7 +160,7 @@ impl Worker {
             let destination = self.destination(now, index, leader.body.pose().position_in_space(world));
             let destination = destination.filter(|_| !group.iter().any(|(_, id)| self.is_pinned(*id)));
             for (_, id) in &group[1..] {
-                let stay = &mut self.entities.owned[id].stay;
+                let stay = &mut self.entities.owned[id].ties.stay;
                 (stay.follows, stay.threshold) = (true, None);
             }
             leaving.extend(group.iter().filter_map(|(_, id)| Some((*id, destination?))));

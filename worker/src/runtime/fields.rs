@@ -9,6 +9,7 @@ use nebula_wire::{
 };
 
 use super::{Entity, snapshot};
+use crate::sdk::PrefabInfo;
 use crate::sdk::erased::AnyState;
 use crate::sdk::map::MapField;
 use crate::sdk::state::Sharing;
@@ -63,16 +64,7 @@ impl PublishedFields {
     /// Returns whether the variables changed.
     fn refresh_vars(&mut self, state: &mut dyn AnyState, scratch: &mut Vec<u8>) -> Result<bool, EncodeError> {
         scratch.clear();
-        Writer::append(scratch, |w| {
-            for (index, _) in
-                state.fields().iter().enumerate().filter(|(_, info)| info.sharing == Sharing::Replicated)
-            {
-                let field = state.field_at(index);
-                if field.as_map().is_none() {
-                    field.publish(w);
-                }
-            }
-        })?;
+        Writer::append(scratch, |w| state.write_vars(w))?;
         Ok(update(&mut self.vars, scratch))
     }
 
@@ -134,13 +126,17 @@ pub(super) fn publish(
     links: &mut Links,
     scratch: &mut Vec<u8>,
 ) -> Result<(), EncodeError> {
-    let Some(fields) = entity.fields.as_mut().filter(|fields| !fields.is_frozen) else { return Ok(()) };
+    let Some(fields) = entity.ties.fields.as_mut().filter(|fields| !fields.is_frozen) else { return Ok(()) };
     let (net_id, epoch, container) = (entity.body.id, entity.body.epoch, entity.body.container);
-    let (state, gateways) = (entity.body.state(), entity.watchers.holding);
+    let PrefabInfo { has_synced, has_maps, .. } = *entity.body.prefab;
+    let (state, gateways) = (entity.body.state(), entity.ties.watchers.holding);
     let mut send = |delivery, message: &Message<'_>| links.send_to_all(gateways.peers(), delivery, message);
 
     if fields.refresh_vars(state, scratch)? {
         send(Delivery::Reliable, &Message::EntityVars(EntityVars { net_id, epoch, vars: &fields.vars }));
+    }
+    if !(has_synced || has_maps) {
+        return Ok(());
     }
     if fields.refresh_synced(state, tick.0.wrapping_add(net_id).is_multiple_of(KEYFRAME_TICKS), scratch)? {
         let (generation, sets) = (fields.audience_generation, fields.audience_sets(scratch)?);
@@ -167,12 +163,12 @@ pub(super) fn publish(
     if !changes.is_empty() {
         let maps = EntityMaps { net_id, epoch, maps: Blob32(changes) };
         send(Delivery::Reliable, &Message::EntityMaps(maps.clone()));
-        if entity.band.workers().next().is_some() || entity.copy.wants_map_changes() {
+        if entity.ties.band.workers().next().is_some() || entity.ties.copy.wants_map_changes() {
             let mut named = Vec::new();
             snapshot::name_maps(state, changes, &mut named)?;
-            entity.copy.add_map_changes(&named);
+            entity.ties.copy.add_map_changes(&named);
             let maps = Message::GhostMaps(EntityMaps { maps: Blob32(&named), ..maps });
-            links.send_to_all(entity.band.peers(), Delivery::Reliable, &maps);
+            links.send_to_all(entity.ties.band.peers(), Delivery::Reliable, &maps);
         }
     }
     Ok(())

@@ -44,8 +44,12 @@ impl Worker {
         let mut entity = self.entities.remove(net_id).expect("it was just described");
         // For a gateway this also marks the end of this worker's messages about the entity.
         let redirect = Message::EntityRedirect(EntityRedirect { net_id, new_worker_index: worker });
-        let others = entity.band.peers().filter(|peer| *peer != Peer::Worker(worker));
-        self.links.send_to_all(entity.watchers.holding.peers().chain(others), Delivery::Reliable, &redirect);
+        let others = entity.ties.band.peers().filter(|peer| *peer != Peer::Worker(worker));
+        self.links.send_to_all(
+            entity.ties.watchers.holding.peers().chain(others),
+            Delivery::Reliable,
+            &redirect,
+        );
         entity.body.epoch += 1;
         let epoch = entity.body.epoch;
         self.shadowing.ward.note_departure(net_id, epoch, &transfer, worker, number);
@@ -98,17 +102,18 @@ impl Worker {
 
         let (me, body) = (self.links.me.index, &entity.body);
         if let container @ (ContainerRef::Static(_) | ContainerRef::Runtime(_)) = body.container {
-            self.topology.learn_holder(container, me, continuity.lease_epoch);
-            entity.stay.home = Some(container).filter(|_| self.topology.holder(container).worker == Some(me));
+            self.is_stirred |= self.topology.learn_holder(container, me, continuity.lease_epoch);
+            entity.ties.stay.home =
+                Some(container).filter(|_| self.topology.holder(container).worker == Some(me));
         }
         let vantage = Vantage { entities: &self.entities, world: &world, tick: entity.last_tick };
-        entity.stay.entrance = Some(Entrance {
+        entity.ties.stay.entrance = Some(Entrance {
             tick: entity.last_tick,
             from,
             position: vantage.in_world(&body.pose()).frame.origin,
             carrier_epoch: self.entities.body(carrier_of(body.container)).map(|carrier| carrier.epoch),
             crossing: transfer.crossing,
-            is_welcome: transfer.crossing || entity.stay.home.is_some(),
+            is_welcome: transfer.crossing || entity.ties.stay.home.is_some(),
         });
         self.take_in(now, unpacked, &world)
     }

@@ -7,6 +7,7 @@ use nebula_wire::{ContainerRef, Tick};
 use nebula_world::{Atlas, HYSTERESIS_METRES};
 
 use super::Worker;
+use super::band::EXIT_METRES;
 
 use super::simulate::guard;
 use super::subscriptions::GatewaySet;
@@ -67,14 +68,18 @@ impl Worker {
                 body.prefab.reach.into(),
             ))
         }));
+        for &(_, scope, at, size) in &self.holds.leased {
+            self.entities.rouse_around(Space::Open(scope), (at, at), size + EXIT_METRES);
+        }
     }
 
     /// The owned entities of a space that have run `tick`, and may be within `radius` of a point.
     fn owned_around(&self, space: Space, point: DVec3, radius: f64, tick: Tick, world: &Atlas) -> Vec<usize> {
         let found = self.entities.around(space, point, radius, false).into_iter();
         let owned = found.filter_map(|id| self.entities.owned.get_full(&id));
-        let current =
-            owned.filter(|(.., it)| it.last_tick == tick && Space::of(it.body.container, world) == space);
+        let current = owned.filter(|(.., it)| {
+            self.entities.owned.last_tick_of(it) == tick && Space::of(it.body.container, world) == space
+        });
         current.map(|(index, ..)| index).collect()
     }
 
@@ -83,14 +88,15 @@ impl Worker {
     }
 
     fn let_off(&mut self, tick: Tick, world: &Atlas) {
-        for index in 0..self.entities.owned.len() {
+        let riders = self.entities.owned.active().filter(|(_, it)| carrier_of(it.body.container) != 0);
+        for index in riders.map(|(index, _)| index).collect::<Vec<_>>() {
             let entity = &self.entities.owned[index];
             let (carrier, position) =
                 (carrier_of(entity.body.container), entity.body.transform.position.as_dvec3());
             let Some(hold) = self.hold_of(carrier).filter(|_| entity.last_tick == tick) else { continue };
             if position.is_finite() && hold.depth_of(position) <= -HYSTERESIS_METRES {
                 match self.entities.ghosts.get(&carrier) {
-                    Some(ghost) => self.entities.owned[index].stay.threshold = Some(ghost.worker),
+                    Some(ghost) => self.entities.owned[index].ties.stay.threshold = Some(ghost.worker),
                     None => self.put_out(index, world),
                 }
             }
@@ -120,7 +126,7 @@ impl Worker {
             match self.entities.ghosts.get(&carrier) {
                 Some(ghost) => {
                     let entity = &mut self.entities.owned[index];
-                    (entity.stay.threshold, entity.touched) = (Some(ghost.worker), true);
+                    (entity.ties.stay.threshold, entity.touched) = (Some(ghost.worker), true);
                 }
                 None => self.change_space(index, ContainerRef::Carried(carrier), &inside, world),
             }
@@ -143,7 +149,7 @@ impl Worker {
         {
             return Vec::new();
         }
-        let riders = self.entities.owned.values().enumerate();
+        let riders = self.entities.owned.active();
         riders.filter(|(_, it)| carrier_of(it.body.container) == carrier).map(|(index, _)| index).collect()
     }
 
@@ -170,8 +176,8 @@ impl Worker {
     ) {
         let entity = &mut self.entities.owned[index];
         entity.body.place(container, motion, world);
-        entity.band.unsettle();
-        entity.stay.note_crossing();
+        entity.ties.band.unsettle();
+        entity.ties.stay.note_crossing();
         entity.touched = true;
         self.settle(index, world);
     }

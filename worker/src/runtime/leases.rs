@@ -156,7 +156,7 @@ impl Worker {
         let Some(world) = self.topology.atlas() else { return BTreeSet::new() };
         let vantage = Vantage { entities: &self.entities, world, tick: self.tick };
         let stays = |entity: &Entity| {
-            entity.stay.follows
+            entity.ties.stay.follows
                 || vantage
                     .carriers(entity.body.container)
                     .any(|(it, _)| self.topology.interior(it.id).is_some())
@@ -165,7 +165,7 @@ impl Worker {
             let container = vantage.find_root(entity.body.container)?;
             let holder = self.topology.holder(container);
             let lacks_ghost =
-                |target| self.config.safeguards.prewarm && entity.band.workers().all(|it| it != target);
+                |target| self.config.safeguards.prewarm && entity.ties.band.workers().all(|it| it != target);
             (holder.outgoing.is_some() || holder.incoming.is_some_and(lacks_ghost)).then_some(container)
         });
         waiting.collect()

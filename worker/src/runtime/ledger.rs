@@ -96,7 +96,12 @@ impl Worker {
         for shift in &shifts {
             match shift {
                 Shift::World => self.on_world_changed(now),
-                Shift::Lease(container) => self.on_lease_changed(*container),
+                Shift::Lease(container) => {
+                    if !is_near {
+                        self.rouse_near(*container);
+                    }
+                    self.on_lease_changed(*container);
+                }
                 Shift::WorkerGone(worker) => {
                     self.shadowing.inquests.keep_evidence(*worker, self.courier.forget(*worker));
                     self.shadowing.ward.note_death(*worker);
@@ -131,7 +136,7 @@ impl Worker {
         self.approach_seconds =
             self.topology.atlas().map_or(0.0, |world| band::approach_seconds(world.world()));
         self.next_heartbeat = now.mono;
-        self.entities.owned.values_mut().for_each(|entity| entity.band.unsettle());
+        self.entities.owned.values_mut().for_each(|entity| entity.ties.band.unsettle());
         let new = self.topology.world().cloned();
         if let Some((old, new)) = std::mem::replace(&mut self.last_world, new.clone()).zip(new) {
             self.replace_placed(&old, &new);
@@ -167,7 +172,7 @@ impl Worker {
             ready: self.topology.atlas().is_some(),
             draining: self.stop_by.is_some(),
             at_capacity: self.is_at_capacity(),
-            wide_entities: owned.values().any(|entity| entity.body.prefab.relevance.is_wide()),
+
             entities: owned.len() as u32,
             players: self.players.pawns.len() as u32,
             handovers: self.metrics.handovers.get(),

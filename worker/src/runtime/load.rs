@@ -7,7 +7,7 @@ use nebula_api::{ContainerLoad, HoldLoad, TICK_BUCKETS, WorkerHeartbeat};
 use nebula_wire::{ContainerRef, TICK_SECONDS};
 
 use super::Rest;
-use crate::stage::Vantage;
+use crate::stage::{Body, Vantage};
 
 /// Saturation follows about this many ticks, so that one slow tick turns nobody away.
 const SATURATION_TICKS: f32 = 60.0;
@@ -61,13 +61,24 @@ impl Load {
         let period = std::mem::take(&mut self.since_report);
         let id = |container: ContainerRef| vantage.world.lease_id(container).into_owned();
         let (mut counts, mut lively) = (BTreeMap::<ContainerRef, (u32, u32)>::new(), BTreeSet::new());
-        for entity in vantage.entities.owned.values() {
+        let mut groups = BTreeMap::<u32, BTreeSet<ContainerRef>>::new();
+        let mut note_group = |body: &Body| {
+            if body.group != 0 {
+                groups.entry(body.group).or_default().extend(vantage.find_root(body.container));
+            }
+        };
+        vantage.entities.ghosts.values().for_each(|ghost| note_group(&ghost.body));
+        let mut wide_entities = false;
+        for (_, entity) in vantage.entities.owned.active() {
             let (entities, players) = counts.entry(entity.body.container).or_default();
             (*entities, *players) = (*entities + 1, *players + u32::from(entity.session.is_some()));
-            if !matches!(entity.rest, Rest::Asleep(_)) {
+            if !matches!(entity.rest, Rest::Asleep(_)) && lively.last() != Some(&entity.body.container) {
                 lively.insert(entity.body.container);
             }
+            note_group(&entity.body);
+            wide_entities |= entity.body.prefab.relevance.is_wide();
         }
+        let active: u32 = counts.values().map(|(entities, _)| entities).sum();
         let lively: BTreeSet<ContainerRef> =
             lively.into_iter().map(|container| vantage.root(container)).collect();
 
@@ -75,7 +86,7 @@ impl Load {
         let mean = period.busy.as_secs_f32() / period.ticks.max(1) as f32;
         let sampled = period.sample.values().sum::<Duration>().as_secs_f32();
         let scale = if sampled > mean { mean / sampled } else { 1.0 };
-        let each = (mean - sampled * scale) / vantage.entities.owned.len().max(1) as f32;
+        let each = (mean - sampled * scale) / active.max(1) as f32;
         let (mut loads, mut holds) = (BTreeMap::<ContainerRef, ContainerLoad>::new(), Vec::new());
         for (container, (entities, players)) in counts {
             let own = period.sample.get(&container).map_or(0.0, Duration::as_secs_f32) * scale;
@@ -93,6 +104,11 @@ impl Load {
                 load.tick_ms += tick_ms;
             }
         }
+        let parked = vantage.entities.owned.parked();
+        let among_lively = lively.range(ContainerRef::Runtime(0)..).filter_map(|it| parked.get_key_value(it));
+        for (container, count) in parked.range(..ContainerRef::Runtime(0)).chain(among_lively) {
+            loads.entry(*container).or_default().entities += count;
+        }
         // Thousands of instances can be asleep on one worker, and cost nothing to plan.
         loads.retain(|container, _| {
             matches!(container, ContainerRef::Static(_)) || lively.contains(container)
@@ -102,10 +118,6 @@ impl Load {
             loads.entry(from).or_default().crossings.push((id(to), count));
         }
 
-        let mut groups = BTreeMap::<u32, BTreeSet<ContainerRef>>::new();
-        for body in vantage.entities.bodies().filter(|body| body.group != 0) {
-            groups.entry(body.group).or_default().extend(vantage.find_root(body.container));
-        }
         let spanning = groups.into_values().filter(|containers| containers.len() > 1);
         WorkerHeartbeat {
             tick_histogram: period.histogram.to_vec(),
@@ -115,6 +127,7 @@ impl Load {
                 .collect(),
             cohesion: spanning.map(|containers| containers.into_iter().map(id).collect()).collect(),
             holds,
+            wide_entities,
             ..WorkerHeartbeat::default()
         }
     }

@@ -56,6 +56,7 @@ pub(crate) struct Metrics {
     /// Failed, and made.
     pub journeys: [IntCounter; 2],
     pub entities: IntGauge,
+    pub parked: IntGauge,
     pub ghosts: IntGauge,
     pub players: IntGauge,
     pub waiting_players: IntGauge,
@@ -192,6 +193,7 @@ impl Metrics {
                 ["failed", "made"].map(|outcome| all.with_label_values(&[outcome]))
             },
             entities: set.gauge("nebula_worker_entities", "Entities owned"),
+            parked: set.gauge("nebula_worker_parked_entities", "Sleepers that no tick visits"),
             ghosts: set.gauge("nebula_worker_ghosts", "Ghosts of other workers' entities"),
             players: set.gauge("nebula_worker_players", "Pawns owned"),
             waiting_players: set

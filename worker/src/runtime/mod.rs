@@ -34,6 +34,7 @@ mod receive;
 mod requests;
 mod rest;
 mod retirement;
+mod routine;
 mod saves;
 mod sessions;
 mod shadow;
@@ -67,6 +68,7 @@ pub(crate) use post::{Mail, Post};
 use prometheus::Registry;
 pub use requests::Task;
 pub(crate) use rest::Rest;
+pub(crate) use routine::Attention;
 pub(crate) use saves::StoreMail;
 pub use shadow::{PipeId, PipeOrder};
 
@@ -132,8 +134,9 @@ pub struct Worker {
     load: load::Load,
     /// The time spent on messages since the last tick.
     receiving: Duration,
-    /// The version of the subscriptions when every entity was last looked at, unless something has stirred them.
-    calm_at: Option<u64>,
+    is_stirred: bool,
+    /// The atlas's revision at the end of the last tick.
+    charted: u64,
     loose: conclude::Loose,
     physics: physics::Physics,
 
@@ -211,7 +214,8 @@ impl Worker {
             post: Post::new(config.seed),
             shadowing: Default::default(),
             receiving: Duration::ZERO,
-            calm_at: None,
+            is_stirred: false,
+            charted: 0,
             wall_jumped_at: None,
             loose: Default::default(),
             last_world: None,
@@ -337,7 +341,8 @@ impl Worker {
     pub fn owned(&self) -> impl Iterator<Item = (EntityRef<'_>, u32, Tick)> {
         let owned = self.entities.owned.values();
         owned.filter_map(|entity| {
-            Some((self.look(&entity.body, entity.last_tick)?, entity.body.epoch, entity.last_tick))
+            let tick = self.entities.owned.last_tick_of(entity);
+            Some((self.look(&entity.body, tick)?, entity.body.epoch, tick))
         })
     }
 
@@ -396,6 +401,7 @@ impl Worker {
         self.empty_since = (is_empty && self.is_draining()).then(|| self.empty_since.unwrap_or(now.mono));
         for (gauge, value) in [
             (&self.metrics.entities, self.entities.owned.len()),
+            (&self.metrics.parked, self.entities.owned.parked_count()),
             (&self.metrics.ghosts, self.entities.ghosts.len()),
             (&self.metrics.players, self.players.pawns.len()),
             (&self.metrics.waiting_players, self.arrivals.len()),

@@ -50,7 +50,7 @@ impl Worker {
                 to: self.topology.worker(worker).map(|row| row.id.clone()).unwrap_or_default(),
                 epoch: entity.body.epoch + 1,
                 position: [frame.origin.x as f32, frame.origin.z as f32],
-                prewarmed: entity.band.workers().any(|warm| warm == worker),
+                prewarmed: entity.ties.band.workers().any(|warm| warm == worker),
             });
         }
     }

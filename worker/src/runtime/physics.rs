@@ -65,7 +65,7 @@ impl Physics {
         let simulation = if is_past { &mut self.past } else { &mut self.present };
         simulation.step(world, &mut self.bodies);
         for (index, stepped) in self.due.drain(..).zip(&self.bodies) {
-            let entity = &mut entities.owned[index];
+            let entity = entities.owned.undisturbed(index);
             let mut motion = entity.body.pose().in_space(world);
             let before = describe(&entity.body, Space::of(entity.body.container, world), motion);
             let state = |it: &Body| (it.position, it.rotation, it.velocity, it.spin);
@@ -87,7 +87,7 @@ impl Physics {
             self.bodies.push(describe(carrier, space, Kinematics::STILL));
         }
         let radius = f64::from(entity.body.prefab.reach + velocity.length() * TICK_SECONDS + MARGIN_METRES);
-        let openings = entity.portals.openings();
+        let openings = entity.ties.portals.openings();
         let own = entities.around(space, position, radius, true).into_iter();
         for id in own.chain(proxies(openings, entities, position, radius, true)) {
             if self.listed.contains(&(space, id)) {

@@ -162,10 +162,9 @@ impl Worker {
         if !self.tick.0.is_multiple_of(EXPLORE_TICKS) || world.is_as_authored() {
             return;
         }
-        for index in 0..self.entities.owned.len() {
-            if self.entities.owned[index].keeps_its_place() {
-                self.explore(index, world);
-            }
+        let explorers = self.entities.owned.active().filter(|(_, entity)| entity.keeps_its_place());
+        for index in explorers.map(|(index, _)| index).collect::<Vec<_>>() {
+            self.explore(index, world);
         }
     }
 

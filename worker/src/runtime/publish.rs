@@ -31,6 +31,11 @@ impl SentPose {
         Self { transform, container: None, settle_at: None }
     }
 
+    /// Whether the last pose that was sent went reliably.
+    pub fn is_final(&self) -> bool {
+        self.container.is_some() && self.settle_at.is_none()
+    }
+
     /// The next pose is the last for a while, so it is sent whole and reliably.
     pub fn come_to_rest(&mut self) {
         self.container = None;
@@ -62,8 +67,10 @@ impl Worker {
 
     fn update_watchers(&mut self, index: usize, position: DVec3, world: &Atlas) -> Result<(), EncodeError> {
         let salt = scope_salt(self.scope_of(index, world));
+        let region = Grid::STANDARD.region(position) ^ salt;
+        self.entities.list_in_region(index, region);
         let entity = &mut self.entities.owned[index];
-        let (region, holding) = (Grid::STANDARD.region(position) ^ salt, entity.watchers.holding);
+        let holding = entity.ties.watchers.holding;
         let valid_for = Some((region, self.subscriptions.version()));
         if let Some(session) = entity.session.as_mut().filter(|session| session.away.is_none())
             && (entity.reannounce || session.sent_view.as_ref() != Some(&session.view))
@@ -83,7 +90,7 @@ impl Worker {
         }
         let (id, carrier) = (entity.body.id, carrier_of(entity.body.container));
         let is_alone = carrier == 0 && entity.body.prefab.hold.is_none();
-        if is_alone && entity.watchers.valid_for == valid_for && !entity.reannounce {
+        if is_alone && entity.ties.watchers.valid_for == valid_for && !entity.reannounce {
             return Ok(());
         }
 
@@ -91,7 +98,7 @@ impl Worker {
         if !is_alone {
             // Whoever is aboard a carrier gets it, and whoever gets it gets all that is aboard.
             let aboard = |carrier| self.holds.gateways.get(&carrier).copied().unwrap_or_default();
-            let of_carrier = self.entities.owned.get(&carrier).map(|carrier| carrier.watchers.holding);
+            let of_carrier = self.entities.owned.get(&carrier).map(|carrier| carrier.ties.watchers.holding);
             wanted = wanted
                 | aboard(id)
                 | of_carrier.unwrap_or(aboard(carrier) | self.subscriptions.naming(carrier));
@@ -100,7 +107,7 @@ impl Worker {
         let told = if entity.reannounce { wanted } else { wanted & !holding };
         if !told.is_empty() {
             // A new subscription to a crowd is spread over ticks. An entity that just came cannot wait.
-            let can_wait = entity.watchers.valid_for.is_some() && entity.body.prefab.hold.is_none();
+            let can_wait = entity.ties.watchers.valid_for.is_some() && entity.body.prefab.hold.is_none();
             if can_wait && !entity.reannounce && !self.budget.announcements.spend() {
                 return Ok(());
             }
@@ -109,7 +116,7 @@ impl Worker {
         }
         let forget = Message::EntityForget(EntityForget { net_id: entity.body.id, epoch: entity.body.epoch });
         self.links.send_to_all((holding & !wanted).peers(), Delivery::Reliable, &forget);
-        (entity.watchers.holding, entity.watchers.valid_for) = (wanted, valid_for);
+        (entity.ties.watchers.holding, entity.ties.watchers.valid_for) = (wanted, valid_for);
         if !told.is_empty() {
             self.publish_input_copies(index);
         }
@@ -120,22 +127,24 @@ impl Worker {
     pub(super) fn publish_input_copies(&mut self, index: usize) {
         let entity = &self.entities.owned[index];
         if entity.inputs.is_some() {
-            let copies = InputCopies { net_id: entity.body.id, workers: entity.band.workers().collect() };
+            let copies =
+                InputCopies { net_id: entity.body.id, workers: entity.ties.band.workers().collect() };
             self.links.send_to_all(
-                entity.watchers.holding.peers(),
+                entity.ties.watchers.holding.peers(),
                 Delivery::Reliable,
                 &MeshMessage::InputCopies(copies),
             );
         }
     }
 
-    fn publish_pose(&mut self, index: usize, tick: Tick) {
-        let entity = &mut self.entities.owned[index];
-        let (body, sent, motion) = (&entity.body, &mut entity.sent, entity.motion);
+    #[inline]
+    pub(super) fn publish_pose(&mut self, index: usize, tick: Tick) {
+        let entity = self.entities.owned.undisturbed(index);
+        let (body, sent, motion) = (&entity.body, &mut entity.ties.sent, entity.ties.motion);
         let rescaled = body.transform.scale != sent.transform.scale && !motion.fields.has(Fields::SCALE);
         if rescaled {
             // A later entry can overtake this one, so from now on they all say it.
-            entity.motion = motion.with_scale();
+            entity.ties.motion = motion.with_scale();
         }
         let fields = if entity.teleported || rescaled || sent.container != Some(body.container) {
             sent.settle_at = None;
@@ -150,7 +159,7 @@ impl Worker {
         };
         (sent.transform, sent.container) = (body.transform, Some(body.container));
 
-        let mut peers = entity.watchers.holding.peers().chain(entity.band.peers()).peekable();
+        let mut peers = entity.ties.watchers.holding.peers().chain(entity.ties.band.peers()).peekable();
         if peers.peek().is_none() {
             return;
         }
@@ -170,7 +179,7 @@ impl Worker {
 
     fn publish_calls(&mut self, index: usize) {
         let entity = &mut self.entities.owned[index];
-        for call in entity.calls.drain(..) {
+        for call in entity.ties.calls.drain(..) {
             let rpc = EntityRpc {
                 net_id: entity.body.id,
                 epoch: entity.body.epoch,
@@ -181,20 +190,20 @@ impl Worker {
                 args: &call.call.args,
             };
             let delivery = if call.sequenced { Delivery::Sequenced } else { Delivery::Reliable };
-            self.links.send_to_all(entity.watchers.holding.peers(), delivery, &Message::EntityRpc(rpc));
+            self.links.send_to_all(entity.ties.watchers.holding.peers(), delivery, &Message::EntityRpc(rpc));
         }
     }
 
     pub(super) fn publish_owner_state(&mut self, index: usize) -> Result<(), EncodeError> {
         let entity = &mut self.entities.owned[index];
         // A worker whose clock is ahead of this one's has reported the tick already.
-        let is_reported = entity.stay.entrance.is_some_and(|entrance| entrance.tick == entity.last_tick);
+        let is_reported = entity.ties.stay.entrance.is_some_and(|entrance| entrance.tick == entity.last_tick);
         let Some(inputs) = entity.inputs.as_mut().filter(|_| !is_reported) else { return Ok(()) };
         let (body, gateways) = (
             &mut entity.body,
             match &entity.session {
                 Some(session) => GatewaySet::of(session.gateway_slot.filter(|_| session.away.is_none())),
-                None => entity.watchers.holding,
+                None => entity.ties.watchers.holding,
             },
         );
         let position = body.transform.position;
@@ -228,14 +237,14 @@ impl Worker {
         let interval = (f32::from(TICK_RATE) / far.updates_per_second).max(1.0) as u64;
         // An idle entity is not looked at on every tick.
         let period = tick.0.wrapping_add(body.id) / interval;
-        if entity.watchers.far_period == period {
+        if entity.ties.watchers.far_period == period {
             return;
         }
         let motion = Vantage { entities: &self.entities, world, tick }.in_world(&body.pose());
         let scope = self.scope_of(index, world);
         let entity = &mut self.entities.owned[index];
         let body = &entity.body;
-        entity.watchers.far_period = period;
+        entity.ties.watchers.far_period = period;
         let state = FarState {
             prefab_id: body.prefab.id,
             interest_group: body.prefab.relevance.group,
@@ -248,7 +257,7 @@ impl Worker {
             velocity: to_half3(motion.velocity),
         };
         let near = self.subscriptions.focused_near(scope_salt(scope), state.position, far.radius.into());
-        let left = std::mem::replace(&mut entity.watchers.far, near) & !near;
+        let left = std::mem::replace(&mut entity.ties.watchers.far, near) & !near;
         for (gateways, state) in [(near, Some(state)), (left, None)] {
             for slot in gateways.slots() {
                 self.far_entries.entry(slot).or_default().push(FarEntry {
@@ -281,8 +290,8 @@ impl Worker {
     pub(super) fn publish_despawn(&mut self, entity: &Entity) {
         let despawn =
             EntityDespawn { net_id: entity.body.id, epoch: entity.body.epoch, ..EntityDespawn::default() };
-        let gateways = (entity.watchers.holding | entity.watchers.far).peers();
+        let gateways = (entity.ties.watchers.holding | entity.ties.watchers.far).peers();
         self.links.send_to_all(gateways, Delivery::Reliable, &Message::EntityDespawn(despawn.clone()));
-        self.links.send_to_all(entity.band.peers(), Delivery::Reliable, &Message::GhostDespawn(despawn));
+        self.links.send_to_all(entity.ties.band.peers(), Delivery::Reliable, &Message::GhostDespawn(despawn));
     }
 }

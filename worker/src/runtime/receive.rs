@@ -39,7 +39,7 @@ impl Worker {
                 LinkChange::Up(Peer::Worker(worker)) => self.courier.resend(&mut self.links, worker),
                 LinkChange::Down(Peer::Worker(worker)) => {
                     self.doubt_ghosts(worker);
-                    self.entities.owned.values_mut().for_each(|entity| entity.band.remove(worker));
+                    self.entities.owned.values_mut().for_each(|entity| entity.ties.band.remove(worker));
                 }
                 LinkChange::Up(Peer::Gateway(slot)) => {
                     self.subscriptions.open(slot);
@@ -50,7 +50,7 @@ impl Worker {
                     self.subscriptions.close(slot);
                     let others = !GatewaySet::of(Some(slot));
                     for entity in self.entities.owned.values_mut() {
-                        let watchers = &mut entity.watchers;
+                        let watchers = &mut entity.ties.watchers;
                         (watchers.holding, watchers.far) = (watchers.holding & others, watchers.far & others);
                         // The slot may already be up again, and must then count as a new link.
                         entity

@@ -3,7 +3,7 @@
 use nebula_wire::glam::Vec3;
 use nebula_wire::{TICK_SECONDS, Tick, wire_structs};
 
-use super::Entity;
+use super::{Attention, Entity};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Rest {
@@ -29,7 +29,7 @@ impl Entity {
     #[inline]
     pub(super) fn sleeps_through(&mut self, tick: Tick) -> bool {
         let Rest::Asleep(sleep) = self.rest else { return false };
-        let sleeps = tick < sleep.until && (sleep.resume.is_none() || self.watchers.holding.is_empty());
+        let sleeps = tick < sleep.until && (sleep.resume.is_none() || self.ties.watchers.holding.is_empty());
         if !sleeps {
             self.wake();
         }
@@ -40,8 +40,12 @@ impl Entity {
     pub(super) fn wake(&mut self) {
         if let Rest::Asleep(sleep) = self.rest {
             self.body.transform.velocity = sleep.resume.unwrap_or_default();
-            self.rest = Rest::Awake;
+            (self.rest, self.attention) = (Rest::Awake, Attention::Full);
         }
+    }
+
+    pub(super) fn wakes_when_seen(&self) -> bool {
+        matches!(self.rest, Rest::Asleep(Sleep { resume: Some(_), .. }))
     }
 
     /// Called after its code has run.
@@ -51,7 +55,7 @@ impl Entity {
         match (self.rest, self.body.prefab.sleeps_unseen_after) {
             (Rest::Drowsy, _) => self.fall_asleep(None),
             (_, None) => {}
-            _ if !self.watchers.holding.is_empty() => self.rest = Rest::Awake,
+            _ if !self.ties.watchers.holding.is_empty() => self.rest = Rest::Awake,
             (Rest::Unseen(since), Some(patience)) if (now - since) as f32 * TICK_SECONDS >= patience => {
                 self.fall_asleep(Some(self.body.transform.velocity));
             }
@@ -70,8 +74,8 @@ impl Entity {
         let timers = timers.filter(|due| *due > now || now - *due < self.interval.into());
         let errands = self.errands.iter().flat_map(|errands| errands.ticks()).filter(|due| *due > now);
         let until = timers.chain(errands).min().unwrap_or(Tick(u64::MAX));
-        self.rest = Rest::Asleep(Sleep { until, resume });
+        (self.rest, self.attention) = (Rest::Asleep(Sleep { until, resume }), Attention::Full);
         (self.body.transform.velocity, self.body.transform.angular_velocity) = (Vec3::ZERO, Vec3::ZERO);
-        self.sent.come_to_rest();
+        self.ties.sent.come_to_rest();
     }
 }

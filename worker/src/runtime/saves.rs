@@ -260,6 +260,7 @@ impl Worker {
         let is_unchanged = last == Some((epoch, digest)) && !self.has_changed_parts(index);
         if custody == Custody::Here {
             self.saves.digests.insert(id, (epoch, digest));
+            self.entities.owned[index].is_unsaved = false;
         }
         if is_unchanged {
             return None;
@@ -325,14 +326,24 @@ impl Worker {
         }
     }
 
-    /// In the order for a lap, which takes from the end.
+    /// Whether a lap would find nothing to save, for an entity that is aboard no carrier.
+    pub(super) fn is_checkpointed(&self, entity: &Entity) -> bool {
+        let Entity { body, is_unsaved, touched, .. } = entity;
+        !body.prefab.is_persistent
+            || !(*is_unsaved || *touched)
+                && self.saves.digests.get(&body.id).is_some_and(|(epoch, _)| *epoch == body.epoch)
+    }
+
+    /// In the order for a lap, which takes from the end. Parked entities are saved already.
     fn persistent_ids(&self, wanted: impl Fn(&Entity) -> bool) -> Vec<u64> {
         if !self.game.has_persistence() {
             return Vec::new();
         }
-        let persistent =
-            self.entities.owned.values().rev().filter(|it| it.body.prefab.is_persistent && wanted(it));
-        persistent.map(|entity| entity.body.id).collect()
+        let active = self.entities.owned.active().map(|(_, entity)| entity);
+        let persistent = active.filter(|it| it.body.prefab.is_persistent && wanted(it));
+        let mut ids: Vec<u64> = persistent.map(|entity| entity.body.id).collect();
+        ids.reverse();
+        ids
     }
 
     /// Saves everything as of one tick, for a worker that stops with entities that had nowhere to go.

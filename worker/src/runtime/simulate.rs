@@ -32,10 +32,6 @@ impl Allowance {
     pub fn spend(&mut self) -> bool {
         self.0.checked_sub(1).map(|left| self.0 = left).is_some()
     }
-
-    pub fn is_spent(&self) -> bool {
-        self.0 == 0
-    }
 }
 
 impl Worker {
@@ -90,7 +86,10 @@ impl Worker {
     fn skip_to(&mut self, tick: Tick) {
         self.metrics.skipped_ticks.inc_by((tick - self.tick) as u64);
         self.tick = tick;
-        for entity in self.entities.owned.values_mut().filter(|entity| entity.last_tick < tick) {
+        self.entities.advance(tick);
+        let late = self.entities.owned.active().filter(|(_, entity)| entity.last_tick < tick);
+        for index in late.map(|(index, _)| index).collect::<Vec<_>>() {
+            let entity = self.entities.owned.undisturbed(index);
             entity.skip_to(tick);
             entity.inputs.iter_mut().for_each(|inputs| inputs.excuse_past());
         }
@@ -103,7 +102,7 @@ impl Worker {
         let (earliest, mut late) = (Tick(present.0 - most as u64), Vec::new());
         loop {
             for id in std::mem::take(&mut self.entities.newcomers) {
-                let Some((index, _, entity)) = self.entities.owned.get_full_mut(&id) else { continue };
+                let Some((index, entity)) = self.entities.owned.get_full_mut(&id) else { continue };
                 self.metrics.authority_gap_ticks.inc_by((earliest - entity.last_tick).max(0) as u64);
                 entity.skip_to(earliest);
                 self.directory.list(entity);
@@ -129,11 +128,17 @@ impl Worker {
     fn simulate(&mut self, tick: Tick, world: &Atlas) {
         let stopwatch = self.load.wants_sample().then_some(self.config.stopwatch);
         let mut lap = stopwatch.map(|read| read());
-        for index in 0..self.entities.owned.len() {
+        self.entities.advance(tick);
+        let mut next = self.entities.owned.next_active(0);
+        while let Some(index) = next {
             self.step(index, tick, world);
-            if let (Some(read), Some(lap)) = (stopwatch, &mut lap) {
+            next = self.entities.owned.next_active(index + 1);
+            let container = |index: usize| self.entities.owned[index].body.container;
+            if let (Some(read), Some(lap)) = (stopwatch, &mut lap)
+                && next.map(container) != Some(container(index))
+            {
                 let before = std::mem::replace(lap, read());
-                self.load.count_sample(self.entities.owned[index].body.container, *lap - before);
+                self.load.count_sample(container(index), *lap - before);
             }
         }
         self.with_scene(tick, ContainerRef::Static(0), world, |mut scene| {
@@ -143,7 +148,7 @@ impl Worker {
 
     #[inline]
     pub(super) fn step(&mut self, index: usize, tick: Tick, world: &Atlas) {
-        let entity = &mut self.entities.owned[index];
+        let entity = self.entities.owned.undisturbed(index);
         // An entity from a worker that is ahead of this one has had the tick already.
         if entity.last_tick >= tick {
             return;
@@ -170,7 +175,7 @@ impl Worker {
             self.run_waiting_calls(index);
         }
         if is_due && !self.entities.owned[index].despawned {
-            self.with_state(index, world, |state, scene| state.run_tick(scene));
+            self.run_awake(index, world, |state, scene| state.run_tick(scene));
         }
     }
 
@@ -182,13 +187,24 @@ impl Worker {
         world: &Atlas,
         run: impl FnOnce(&mut dyn AnyState, Scene<'_>) -> T,
     ) -> Option<T> {
-        let entity = &mut self.entities.owned[index];
+        self.entities.owned[index].wake();
+        self.run_awake(index, world, run)
+    }
+
+    #[inline]
+    fn run_awake<T>(
+        &mut self,
+        index: usize,
+        world: &Atlas,
+        run: impl FnOnce(&mut dyn AnyState, Scene<'_>) -> T,
+    ) -> Option<T> {
+        let entity = self.entities.owned.undisturbed(index);
         entity.wake();
         entity.touched = true;
         let (id, tick) = (entity.body.id, entity.last_tick);
         let mut state = entity.body.state.take().expect("game code is not reentered");
         let result = self.guarded(tick, world, id, Some(index), |scene| run(state.as_mut(), scene));
-        let entity = &mut self.entities.owned[index];
+        let entity = self.entities.owned.undisturbed(index);
         entity.body.state = Some(state);
         entity.consider_sleep();
         result

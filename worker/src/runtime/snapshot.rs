@@ -72,7 +72,7 @@ impl Snapshots {
     ) -> Result<EntitySpawn<'a>, EncodeError> {
         let maps = Blob32(fields::whole_maps(entity.body.state(), &mut self.maps)?);
         let mut spawn = EntitySpawn { maps, ..outline(entity, worker) };
-        if let Some(fields) = &entity.fields {
+        if let Some(fields) = &entity.ties.fields {
             spawn.state = fields.keyframes(&mut self.state)?;
             spawn.audience_sets = fields.audience_sets(&mut self.audiences)?;
         }
@@ -268,9 +268,9 @@ fn outline(entity: &Entity, worker: u16) -> EntitySpawn<'_> {
         interest_group: relevance.group,
         scene_id: body.scene_id,
         cohesion_group: body.group,
-        vars: entity.fields.as_ref().map_or(&[], |fields| &fields.vars),
+        vars: entity.ties.fields.as_ref().map_or(&[], |fields| &fields.vars),
         cost_weight: f16::ONE,
-        audience_generation: entity.fields.as_ref().map_or(0, |fields| fields.audience_generation),
+        audience_generation: entity.ties.fields.as_ref().map_or(0, |fields| fields.audience_generation),
         driver_client_id: body.driver,
         ..EntitySpawn::default()
     }

@@ -87,6 +87,9 @@ pub(crate) struct Subscriptions {
     by_region: HashMap<u64, GatewaySet>,
     by_entity: HashMap<u64, GatewaySet>,
     version: u64,
+    /// Those whose gateways have changed since the last tick.
+    pub changed_regions: Vec<u64>,
+    pub changed_entities: Vec<u64>,
 }
 
 /// What gateways clamp an entity's radius to, plus the margins within which they keep and expect it.
@@ -145,6 +148,8 @@ impl Subscriptions {
 
         let entities: HashSet<u64> = update.entities.iter().copied().collect();
         let named = update.entities.into_iter().filter(|id| !held.entities.contains(id)).collect();
+        self.changed_regions.extend(held.regions.symmetric_difference(&regions));
+        self.changed_entities.extend(held.entities.symmetric_difference(&entities));
         reindex(&mut self.by_region, slot, &held.regions, &regions);
         reindex(&mut self.by_entity, slot, &held.entities, &entities);
         *held = Subscription { seq: update.seq, regions, staged: None, foci: update.foci, entities };

@@ -161,9 +161,9 @@ impl Worker {
             entity.inputs = Some(Box::new(Inputs::load(transfer.pending_inputs, last_tick)?));
         }
         if entity.body.prefab.is_stranger() {
-            entity.fields = Some(Box::new(PublishedFields::frozen(spawn.vars)));
+            entity.ties.fields = Some(Box::new(PublishedFields::frozen(spawn.vars)));
         }
-        if let Some(fields) = &mut entity.fields {
+        if let Some(fields) = &mut entity.ties.fields {
             // An audience may change before it is first published here, and a gateway must not use the old one.
             fields.audience_generation =
                 spawn.audience_generation + u32::from(spawn.audience_generation != 0);

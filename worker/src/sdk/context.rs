@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 
 use nebula_wire::glam::{DVec3, Quat, Vec3};
 use nebula_wire::mesh::View;
-use nebula_wire::{ContainerRef, Reader, TICK_SECONDS, Tick, method_hash};
+use nebula_wire::{ContainerRef, Reader, TICK_SECONDS, Tick, Transform, method_hash};
 
 use super::{Address, Call, EntityId, EntityRef, OutgoingCall, Packed, Player, PlayerId, Prefab, Scene};
 use crate::runtime::{Entity, Mail, Rest, StoreMail};
@@ -52,7 +52,7 @@ impl<'a, P: Prefab> Context<'a, P> {
     #[inline]
     pub fn set_position(&mut self, position: DVec3) {
         let frame = self.scene.world.frame(self.entity().body.container);
-        self.entity_mut().body.transform.position = frame.to_local(position);
+        self.transform_mut().position = frame.to_local(position);
     }
 
     /// Moves there, and off each carrier whose hold that is outside, without taking on its speed. Clients jump.
@@ -79,25 +79,25 @@ impl<'a, P: Prefab> Context<'a, P> {
     #[inline]
     pub fn set_rotation(&mut self, rotation: Quat) {
         let frame = self.scene.world.frame(self.entity().body.container);
-        self.entity_mut().body.transform.rotation =
+        self.transform_mut().rotation =
             if frame.is_rotated() { frame.rotation.as_quat().inverse() * rotation } else { rotation };
     }
 
     /// Tells clients, and the parts of the world ahead, how it is moving. Only a dynamic body is moved by it.
     #[inline]
     pub fn set_velocity(&mut self, velocity: Vec3) {
-        self.entity_mut().body.transform.velocity = velocity;
+        self.transform_mut().velocity = velocity;
     }
 
     /// Adds to the velocity.
     pub fn push(&mut self, change: Vec3) {
-        self.entity_mut().body.transform.velocity += change;
+        self.transform_mut().velocity += change;
     }
 
     /// In radians a second.
     pub fn set_angular_velocity(&mut self, spin: Vec3) {
         let frame = self.scene.world.frame(self.entity().body.container);
-        self.entity_mut().body.transform.angular_velocity = frame.rotation.as_quat().inverse() * spin;
+        self.transform_mut().angular_velocity = frame.rotation.as_quat().inverse() * spin;
     }
 
     /// Runs the entity only on every `ticks`th tick. One that a player steers runs on all.
@@ -243,14 +243,14 @@ impl<'a, P: Prefab> Context<'a, P> {
 
     /// Calls every client that sees the entity.
     pub fn tell_all(&mut self, call: &impl Call) {
-        self.entity_mut().calls.push(OutgoingCall::new(call, 0));
+        self.entity_mut().ties.calls.push(OutgoingCall::new(call, 0));
     }
 
     /// Calls one client, if it sees the entity.
     pub fn tell(&mut self, player: PlayerId, call: &impl Call) {
         // On the wire, nobody means everybody.
         if player.0 != 0 {
-            self.entity_mut().calls.push(OutgoingCall::new(call, player.0));
+            self.entity_mut().ties.calls.push(OutgoingCall::new(call, player.0));
         }
     }
 
@@ -291,6 +291,11 @@ impl<'a, P: Prefab> Context<'a, P> {
     #[inline]
     pub(super) fn entity(&self) -> &Entity {
         &self.scene.entities.owned[self.index]
+    }
+
+    #[inline]
+    fn transform_mut(&mut self) -> &mut Transform {
+        &mut self.scene.entities.owned.undisturbed(self.index).body.transform
     }
 
     #[inline]

@@ -5,12 +5,14 @@ use std::any::Any;
 use nebula_wire::glam::Quat;
 use nebula_wire::{DecodeError, Reader, Writer};
 
-use super::state::{Field, FieldInfo, load_fields, save_fields};
+use super::state::{Field, FieldInfo, Sharing, load_fields, save_fields};
 use super::{Context, EntityRef, Prefab, Scene};
 
 pub(crate) trait AnyState: Any + Send {
     fn fields(&self) -> &'static [FieldInfo];
     fn field_at(&mut self, index: usize) -> &mut dyn Field;
+    /// Writes the replicated fields that are not maps.
+    fn write_vars(&mut self, w: &mut Writer<'_>);
     fn save(&mut self, w: &mut Writer<'_>);
     fn load(&mut self, bytes: &[u8], foreign: &mut Vec<u8>) -> Result<(), DecodeError>;
     fn run_tick(&mut self, scene: Scene<'_>);
@@ -28,6 +30,15 @@ impl<P: Prefab> AnyState for P {
 
     fn field_at(&mut self, index: usize) -> &mut dyn Field {
         self.field(index)
+    }
+
+    fn write_vars(&mut self, w: &mut Writer<'_>) {
+        for (index, info) in P::FIELDS.iter().enumerate() {
+            let field = self.field(index);
+            if info.sharing == Sharing::Replicated && field.as_map().is_none() {
+                field.publish(w);
+            }
+        }
     }
 
     fn save(&mut self, w: &mut Writer<'_>) {

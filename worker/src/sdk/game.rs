@@ -60,6 +60,11 @@ pub(crate) struct PrefabInfo {
     pub sleeps_unseen_after: Option<f32>,
     /// Clients get some of its fields.
     pub shares_fields: bool,
+    pub has_synced: bool,
+    /// Some of those are sent unreliably, and so again from time to time.
+    pub repeats_fields: bool,
+    /// It has a replicated [`Map`](crate::Map).
+    pub has_maps: bool,
     pub is_persistent: bool,
     /// The index of each field that is saved, and a hash of its type.
     pub saved_fields: Vec<(usize, u32)>,
@@ -88,6 +93,13 @@ impl PrefabInfo {
             explores: P::EXPLORES,
             sleeps_unseen_after: P::SLEEPS_UNSEEN_AFTER,
             shares_fields: P::FIELDS.iter().any(|field| field.sharing != Sharing::Workers),
+            has_synced: P::FIELDS.iter().any(|field| matches!(field.sharing, Sharing::Synced { .. })),
+            repeats_fields: P::FIELDS
+                .iter()
+                .any(|field| matches!(field.sharing, Sharing::Synced { sequenced: true, .. })),
+            has_maps: (0..P::FIELDS.len()).any(|index| {
+                P::FIELDS[index].sharing == Sharing::Replicated && sample.field(index).as_map().is_some()
+            }),
             is_persistent: P::PERSISTENT,
             saved_fields: saved
                 .map(|index| (index, method_hash(&sample.field(index).describe().to_string())))

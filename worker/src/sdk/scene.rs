@@ -215,7 +215,7 @@ impl<'a> Scene<'a> {
     }
 
     pub(crate) fn openings(&self) -> &[Opening] {
-        self.running.map_or(&[], |index| self.entities.owned[index].portals.openings())
+        self.running.map_or(&[], |index| self.entities.owned[index].ties.portals.openings())
     }
 
     /// A name belongs to the scope that it is used in, unless it says which after an `@`.

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use nebula_wire::glam::DVec3;
 use nebula_wire::{ContainerRef, Tick, Transform};
 use nebula_world::Atlas;
 
@@ -94,9 +95,14 @@ impl Body {
         self.split_name().map_or("", |(_, scope)| scope)
     }
 
+    /// The corners of the column that it is filed in, and the speed up to which that one will do.
+    pub fn filing(&self) -> (DVec3, DVec3, f32) {
+        self.cell.expect("it is in play").limits(self.prefab.reach)
+    }
+
     /// Records its pose as the one that it ended `tick` with.
     #[inline]
-    pub(super) fn record(&mut self, tick: Tick, world: &Atlas) {
+    pub fn record(&mut self, tick: Tick, world: &Atlas) {
         self.history.record(tick, self.pose(), self.prefab.reach > 0.0, world);
     }
 }

@@ -10,8 +10,9 @@ use nebula_wire::glam::DVec3;
 use nebula_wire::{Tick, wire_structs};
 use nebula_world::Atlas;
 
-use super::grid::{Found, Grid};
-use super::{Body, Space};
+use super::grid::Found;
+use super::index::Index;
+use super::{Body, Roster, Space};
 use crate::runtime::Entity;
 
 /// Dense, and iterated in an order that depends only on what was inserted and removed.
@@ -39,12 +40,12 @@ pub(crate) struct Ghost {
 /// Change the two tables' keys only through the methods, which keep the indexes.
 #[derive(Default)]
 pub(crate) struct Entities {
-    pub owned: Table<u64, Entity>,
+    pub owned: Roster,
     pub ghosts: Table<u64, Ghost>,
     pub ids: Ids,
-    /// Those with a shape are kept apart, as most searches are for them alone.
-    solids: Grid,
-    shapeless: Grid,
+    pub(super) places: Index,
+    /// The region and id of each owned entity that has been looked over.
+    regions: BTreeSet<(u64, u64)>,
     /// Those with a hold, ghosts too.
     pub carriers: BTreeSet<u64>,
     /// Ghosts too.
@@ -82,10 +83,7 @@ impl Entities {
     /// The ids, rising, of at least those entities of a space that reach within `radius` of a point.
     pub fn around(&self, space: Space, point: DVec3, radius: f64, only_solids: bool) -> Found {
         let mut found = Found::new();
-        self.solids.search(space, point, radius, &mut found);
-        if !only_solids {
-            self.shapeless.search(space, point, radius, &mut found);
-        }
+        self.places.around(space, point, radius, only_solids, &mut found);
         found.sort_unstable();
         found
     }
@@ -104,14 +102,35 @@ impl Entities {
         entity.body.history.coasts = false;
         self.index(&mut entity.body, entity.last_tick, world);
         self.newcomers.push(id);
-        self.owned.insert_full(id, entity).0
+        self.owned.push(entity)
     }
 
     /// The last entity takes its index.
     pub fn remove(&mut self, id: u64) -> Option<Entity> {
-        let mut entity = self.owned.swap_remove(&id)?;
+        let mut entity = self.owned.take(id)?;
         self.unindex(&mut entity.body);
+        entity.ties.region.take().map(|region| self.regions.remove(&(region, id)));
         Some(entity)
+    }
+
+    #[inline]
+    pub fn list_in_region(&mut self, index: usize, region: u64) {
+        let entity = &mut self.owned[index];
+        let old = entity.ties.region.replace(region);
+        if old != Some(region) {
+            old.map(|old| self.regions.remove(&(old, entity.body.id)));
+            self.regions.insert((region, entity.body.id));
+        }
+    }
+
+    pub fn rouse_region(&mut self, region: u64) {
+        self.regions.range((region, 0)..=(region, u64::MAX)).for_each(|(_, id)| self.owned.rouse(*id));
+    }
+
+    /// Rouses at least the entities that reach within `margin` of a box.
+    pub fn rouse_around(&mut self, space: Space, (low, high): (DVec3, DVec3), margin: f64) {
+        let radius = (high - low).with_y(0.0).max_element() / 2.0 + margin;
+        self.around(space, (low + high) / 2.0, radius, false).into_iter().for_each(|id| self.owned.rouse(id));
     }
 
     /// Its pose is the one of `tick`.
@@ -133,35 +152,36 @@ impl Entities {
     pub fn settle(&mut self, index: usize, world: &Atlas) {
         let entity = &mut self.owned[index];
         entity.body.record(entity.last_tick, world);
-        grid_for(&entity.body, &mut self.solids, &mut self.shapeless).file(&mut entity.body, world);
+        self.places.file(&mut entity.body, world);
     }
 
     #[inline]
     pub fn settle_ghost(&mut self, index: usize, tick: Tick, world: &Atlas) {
         let body = &mut self.ghosts[index].body;
         body.record(tick, world);
-        grid_for(body, &mut self.solids, &mut self.shapeless).file(body, world);
+        self.places.file(body, world);
+    }
+
+    /// Called as a tick begins, or is skipped.
+    pub fn advance(&mut self, tick: Tick) {
+        self.owned.advance(tick);
+        self.places.fade_trails(tick);
     }
 
     fn index(&mut self, body: &mut Body, tick: Tick, world: &Atlas) {
         body.record(tick, world);
-        grid_for(body, &mut self.solids, &mut self.shapeless).file(body, world);
+        self.places.enter(body, world);
         self.carriers.extend(body.prefab.hold.map(|_| body.id));
         self.named.extend(body.name.clone().map(|name| (name, body.id)));
     }
 
     fn unindex(&mut self, body: &mut Body) {
-        grid_for(body, &mut self.solids, &mut self.shapeless).remove(body);
+        self.places.remove(body);
         self.carriers.remove(&body.id);
         if let Some(name) = body.name.as_ref().filter(|name| self.named.get(*name) == Some(&body.id)) {
             self.named.remove(name);
         }
     }
-}
-
-#[inline]
-fn grid_for<'g>(body: &Body, solids: &'g mut Grid, shapeless: &'g mut Grid) -> &'g mut Grid {
-    if body.prefab.shape.is_empty() { shapeless } else { solids }
 }
 
 /// The net ids that this worker may give out.

@@ -10,7 +10,7 @@ use super::Pose;
 
 pub(crate) const MAX_REWIND_TICKS: u64 = 32;
 /// The rest is for a claim's way to the victim.
-const KEPT_TICKS: i64 = MAX_REWIND_TICKS as i64 + 8;
+pub(super) const KEPT_TICKS: i64 = MAX_REWIND_TICKS as i64 + 8;
 /// A ghost that has not been heard of for longer stands still.
 const MAX_COAST_TICKS: i64 = 8;
 /// A pose this near to where the last key was heading needs no key.
@@ -53,6 +53,8 @@ impl Key {
 pub(crate) struct History {
     newest: Key,
     keys: VecDeque<Key>,
+    /// `newest` is also the last key.
+    is_newest_kept: bool,
     /// A ghost's news is late, so it is taken to have kept going.
     pub coasts: bool,
 }
@@ -73,14 +75,34 @@ impl History {
         if tick < self.newest.tick {
             return;
         }
-        self.newest = Key::new(tick, pose, world);
-        if keeps_past && !self.keys.back().is_some_and(|last| last.foretells(&self.newest)) {
-            self.keys.pop_back_if(|last| last.tick == tick);
-            self.keys.push_back(self.newest);
-            while self.keys.get(1).is_some_and(|second| tick - second.tick >= KEPT_TICKS) {
-                self.keys.pop_front();
-            }
+        let key = Key::new(tick, pose, world);
+        if keeps_past {
+            self.keep(key);
         }
+        self.newest = key;
+    }
+
+    /// For an entity that turns on every tick, this reads none of the keys, which are seldom in the cache.
+    fn keep(&mut self, key: Key) {
+        let last = if self.is_newest_kept { Some(&self.newest) } else { self.keys.back() };
+        let (is_foretold, is_repeat) =
+            (last.is_some_and(|it| it.foretells(&key)), last.is_some_and(|it| it.tick == key.tick));
+        if !is_foretold {
+            let stale = if self.is_newest_kept {
+                self.keys.len().saturating_sub(KEPT_TICKS as usize + 1)
+            } else {
+                self.stale_keys()
+            };
+            self.keys.drain(..stale);
+            self.keys.pop_back_if(|_| is_repeat);
+            self.keys.push_back(key);
+        }
+        self.is_newest_kept = !is_foretold;
+    }
+
+    /// How many of the oldest keys no kept tick needs.
+    fn stale_keys(&self) -> usize {
+        self.keys.partition_point(|key| self.newest.tick - key.tick >= KEPT_TICKS).saturating_sub(1)
     }
 
     /// The pose at the end of a tick. None from before the entity was known, or too long ago.
@@ -103,12 +125,13 @@ impl History {
 
     #[inline]
     pub fn nearest(&self, tick: Tick) -> Pose {
-        self.at(tick).unwrap_or_else(|| self.keys.front().unwrap_or(&self.newest).pose)
+        self.at(tick).unwrap_or_else(|| self.keys.get(self.stale_keys()).unwrap_or(&self.newest).pose)
     }
 
     pub fn save(&self, w: &mut Writer<'_>) {
-        w.length::<u8>(self.keys.len());
-        for Key { tick, pose, .. } in &self.keys {
+        let keys = self.keys.range(self.stale_keys()..);
+        w.length::<u8>(keys.len());
+        for Key { tick, pose, .. } in keys {
             w.put(&tick.wire()).put(&pose.container).put(&pose.position);
             w.put(&Quat48::from(pose.rotation)).put(&pose.velocity);
         }

@@ -4,7 +4,9 @@ mod body;
 mod entities;
 mod grid;
 mod history;
+mod index;
 mod opening;
+mod roster;
 mod space;
 mod strike;
 
@@ -12,5 +14,6 @@ pub(crate) use body::{Body, Foreign};
 pub(crate) use entities::{Entities, Ghost, Table, Whereabouts};
 pub(crate) use history::{History, MAX_REWIND_TICKS};
 pub(crate) use opening::{Opening, proxies};
+pub(crate) use roster::Roster;
 pub(crate) use space::{Kinematics, Pose, Space, Vantage, carrier_of};
 pub(crate) use strike::{Reach, Strike};

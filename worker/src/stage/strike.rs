@@ -3,11 +3,14 @@
 use nebula_wire::glam::DVec3;
 use nebula_wire::{Tick, wire_structs};
 
-use super::{Body, Opening, Vantage, Whereabouts};
+use super::grid::Found;
+use super::{Body, Opening, Space, Vantage, Whereabouts};
 use crate::sdk::Packed;
 
 const MAX_RANGE_METRES: f64 = 100_000.0;
 const MAX_VICTIMS: usize = 2048;
+/// How far a rider may lean out of its carrier, beyond the carrier's own size.
+const RIDER_METRES: f64 = 8.0;
 
 wire_structs! {
     /// A ray or, with no direction, a ball, in a scope's space.
@@ -53,6 +56,29 @@ impl Reach {
 
     pub fn is_ray(&self) -> bool {
         self.direction != DVec3::ZERO
+    }
+
+    /// The ids, rising, of at least the bodies that it touches.
+    fn suspects(&self, then: Vantage<'_>) -> Found {
+        let (places, mut found) = (&then.entities.places, Found::new());
+        let (end, radius) =
+            (self.origin + self.direction * self.range, if self.is_ray() { 0.0 } else { self.range });
+        places.along(Space::Open(self.scope), self.origin, end, radius, &mut found);
+        for carrier in places.laden_carriers() {
+            let frame = then.space(carrier).frame;
+            let [from, to] = [self.origin, end].map(|point| frame.to_local_exact(point));
+            // Another build's carrier has no hold here, and so no known size.
+            let size = then.entities.body(carrier).filter(|it| it.prefab.hold.is_some());
+            let size = size.map_or(f64::INFINITY, |it| 2.0 * f64::from(it.prefab.reach) + RIDER_METRES);
+            let heading = (to - from).normalize_or_zero();
+            let nearest = from + heading * (-from.dot(heading)).clamp(0.0, self.range);
+            if nearest.length() <= size + radius {
+                places.along(Space::Hold(carrier), from, to, radius, &mut found);
+            }
+        }
+        found.sort_unstable();
+        found.dedup();
+        found
     }
 
     /// The first point of the body that it touches.
@@ -126,7 +152,8 @@ impl Strike {
 
     /// Tests ghosts too, which covers whatever is between workers or leans over a seam.
     pub fn search(&mut self, then: Vantage<'_>, me: u16) {
-        for body in then.entities.bodies().filter(|body| body.id != self.from.net_id) {
+        let suspects = self.reach.suspects(then).into_iter().filter(|id| *id != self.from.net_id);
+        for body in suspects.filter_map(|id| then.entities.living(id)) {
             let Some(point) = self.reach.touch(then, body) else { continue };
             let victim = then.entities.whereabouts(body.id, me).expect("it is here");
             let distance = point.distance(self.reach.origin);

@@ -43,6 +43,19 @@ impl Nearby {
     pub fn openings(&self) -> &[Opening] {
         self.found.as_ref().map_or(&[], |found| &found.openings)
     }
+
+    pub fn are_none(&self) -> bool {
+        self.found.is_none()
+    }
+
+    pub fn were_sought_on(&self, tick: Tick) -> bool {
+        self.next_look == tick + LOOK_TICKS
+    }
+
+    /// How far from `position`, and until when, the entity need not look again.
+    pub fn leeway(&self, position: DVec3) -> (f64, Tick) {
+        (PORTAL_REACH / 2.0 - self.anchor.distance(position), self.next_look)
+    }
 }
 
 impl Worker {
@@ -52,23 +65,24 @@ impl Worker {
     pub(in crate::runtime) fn meet_portals(&mut self, index: usize, world: &Atlas) {
         let entity = &mut self.entities.owned[index];
         let Space::Open(scope) = Space::of(entity.body.container, world) else {
-            return entity.portals = Nearby::default();
+            return entity.ties.portals = Nearby::default();
         };
         let (position, last) = (entity.body.pose().position_in_space(world), entity.body.history.newest());
         let is_step = !entity.teleported && Space::of(last.container, world) == Space::Open(scope);
         let from = if is_step { last.position_in_space(world) } else { position };
-        let nearby = &entity.portals;
+        let nearby = &entity.ties.portals;
         if entity.last_tick >= nearby.next_look || nearby.anchor.distance(position) > PORTAL_REACH / 2.0 {
             self.look_for_portals(index, scope, position, from.distance(position), world);
         }
-        if self.entities.owned[index].portals.found.is_some() {
+        if self.entities.owned[index].ties.portals.found.is_some() {
             self.take_step(index, from, position, world);
         }
     }
 
     fn take_step(&mut self, index: usize, from: DVec3, to: DVec3, world: &Atlas) {
         let entity = &mut self.entities.owned[index];
-        let Found { doors, openings, clients } = entity.portals.found.as_deref_mut().expect("it has doors");
+        let Found { doors, openings, clients } =
+            entity.ties.portals.found.as_deref_mut().expect("it has doors");
         let open_way = |door: &Door| {
             door.way
                 .filter(|(link, _)| self.portals.links.get(link).is_some_and(|it| it.lets_through(clients)))
@@ -139,7 +153,7 @@ impl Worker {
         }
         self.portals.knocks.append(&mut knocks);
         let entity = &mut self.entities.owned[index];
-        entity.portals =
+        entity.ties.portals =
             Nearby { anchor: position, next_look: entity.last_tick + LOOK_TICKS, found: found.map(Box::new) };
     }
 
@@ -201,8 +215,8 @@ impl Worker {
     ) {
         let entity = &mut self.entities.owned[index];
         guard(&self.metrics, || entity.body.state().turn(mapping.rotation.as_quat()));
-        entity.portals = Nearby::default();
-        entity.stay.note_leap();
+        entity.ties.portals = Nearby::default();
+        entity.ties.stay.note_leap();
         self.change_space(index, container, &motion.across(mapping), world);
     }
 }

@@ -68,6 +68,13 @@ impl Worker {
                 None => self.drive(now, id, &mut link, world),
             };
             if lasts {
+                // Sleepers at the far face can know of an instance's portal only through its link.
+                if let Some(portal) =
+                    link.portal(world).filter(|_| matches!(link.container, ContainerRef::Runtime(_)))
+                {
+                    let bounds = portal.plan.faces.reversed().bounds(0.0);
+                    self.entities.rouse_around(Space::Open(link.far_scope), bounds, PORTAL_BAND);
+                }
                 self.portals.insert(id, link);
             }
         }

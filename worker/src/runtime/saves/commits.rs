@@ -112,7 +112,7 @@ impl Worker {
             }
         }
         if is_free {
-            (summoned.stay.threshold, summoned.touched) = (Some(worker), true);
+            (summoned.ties.stay.threshold, summoned.touched) = (Some(worker), true);
         }
     }
 
@@ -207,7 +207,7 @@ impl Worker {
             let entity = &mut self.entities.owned[*index];
             entity.wake();
             (entity.body.state, entity.touched) = (Some(member.state), true);
-            (entity.despawned, entity.copy.is_dirty) = (member.despawns, true);
+            (entity.despawned, entity.is_uncopied) = (member.despawns, true);
         }
 
         let spawned = first_spawned..self.entities.owned.len();
@@ -216,7 +216,7 @@ impl Worker {
                 self.entities.owned[index].despawned = false;
                 put_back(self.entities.owned[index].body.state(), &backup);
             }
-            let spawned: Vec<u64> = self.entities.owned[first_spawned..].keys().copied().collect();
+            let spawned: Vec<u64> = self.entities.owned.as_slice()[first_spawned..].keys().copied().collect();
             spawned.into_iter().for_each(|id| drop(self.entities.remove(id)));
             return Stage::Failed(Outcome::Declined);
         }
@@ -257,7 +257,7 @@ impl Worker {
 
     /// Unless the entity has been told that its call timed out.
     pub(in crate::runtime) fn tell_outcome(&mut self, entity: u64, id: u64, outcome: Outcome) {
-        let Some((index, _, asker)) = self.entities.owned.get_full_mut(&entity) else { return };
+        let Some((index, asker)) = self.entities.owned.get_full_mut(&entity) else { return };
         if let Some(awaited) = asker.errands.as_mut().and_then(|errands| errands.take(|it| it.id == id)) {
             let Packed { behavior, method_hash, args } = &awaited.call;
             self.run_handler(index, (*behavior, *method_hash), args, Occasion::Reply(outcome));

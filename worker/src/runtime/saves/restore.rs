@@ -135,7 +135,7 @@ impl Worker {
     /// Removes the persistent entities from `first` on, and their riders, before anyone has heard of them.
     fn discard_persistent(&mut self, first: usize) {
         let mut discarded = BTreeSet::new();
-        for Entity { body, .. } in self.entities.owned[first..].values() {
+        for Entity { body, .. } in self.entities.owned.as_slice()[first..].values() {
             if body.prefab.is_persistent || discarded.contains(&carrier_of(body.container)) {
                 discarded.insert(body.id);
             }

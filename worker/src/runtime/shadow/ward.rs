@@ -31,9 +31,7 @@ const MAX_UNANSWERED: u32 = 16;
 /// What the shadow has of an owned entity.
 #[derive(Default)]
 pub(crate) struct CopyState {
-    /// Its pose or fields may have changed.
-    pub is_dirty: bool,
-    /// Something else may have.
+    /// Something other than its pose and fields may have changed.
     pub needs_whole: bool,
     sent: Option<Sent>,
     /// It was here before the newest pipe opened, so it can wait its turn.
@@ -162,6 +160,13 @@ impl Worker {
         self.shadowing.ward.pipes.iter().filter_map(|pipe| Some(pipe.has?.0)).min()
     }
 
+    /// Whether the next frame has nothing to say of an entity. A new pipe rouses them all.
+    pub(in crate::runtime) fn is_copied(&self, entity: &Entity) -> bool {
+        let copy = &entity.ties.copy;
+        !self.shadowing.ward.has_open_pipe()
+            || copy.sent.is_some() && !(entity.is_uncopied || copy.needs_whole || copy.is_owed)
+    }
+
     pub(super) fn tend_pipes(&mut self, now: Now) {
         let care = self.topology.worker(self.links.me.index).map(|row| &row.care);
         let names = care.into_iter().flat_map(|care| care.shadow.iter().chain(&care.next_shadow));
@@ -217,7 +222,7 @@ impl Worker {
                     Entry::Departed { epoch: *epoch, transfer }.append(*net_id, &mut ward.news);
                 }
             }
-            self.entities.owned.values_mut().for_each(|entity| entity.copy.is_owed = true);
+            self.entities.owned.values_mut().for_each(|entity| entity.ties.copy.is_owed = true);
         }
     }
 
@@ -248,11 +253,11 @@ impl Worker {
 
     /// Called as an entity is about to be removed. The shadow may have to make its last save, so it gets its last state.
     pub(in crate::runtime) fn note_despawn(&mut self, now: Now, net_id: u64, is_stored: bool, world: &Atlas) {
-        let (index, _, entity) = self.entities.owned.get_full_mut(&net_id).expect("it ends once");
+        let (index, entity) = self.entities.owned.get_full_mut(&net_id).expect("it ends once");
         if !entity.body.prefab.is_persistent || !self.shadowing.ward.has_open_pipe() {
             return self.shadowing.ward.note(net_id, Entry::Despawned);
         }
-        entity.copy = CopyState::default();
+        entity.ties.copy = CopyState::default();
         let mut news = std::mem::take(&mut self.shadowing.ward.news);
         let copied = self.copy_entity(now, index, world, &mut Vec::new(), &mut news);
         self.note_oversized(index, copied);
@@ -300,14 +305,17 @@ impl Worker {
         let mut frame = encode(&Mark::default());
         frame.append(&mut ward.news);
         let (mut allowance, mut is_whole, mut buffer) = (RESENT_PER_FRAME, true, Vec::new());
-        for index in 0..self.entities.owned.len() {
-            let copy = &mut self.entities.owned[index].copy;
+        let mut next = 0;
+        while let Some(index) = self.entities.owned.next_active(next) {
+            next = index + 1;
+            let entity = self.entities.owned.undisturbed(index);
+            let copy = &mut entity.ties.copy;
             if copy.is_owed && allowance > 0 {
                 (*copy, allowance) = (CopyState::default(), allowance - 1);
             }
             is_whole &= !copy.is_owed;
             if copy.sent.is_none() && !copy.is_owed
-                || copy.sent.is_some() && (copy.is_dirty || copy.needs_whole)
+                || copy.sent.is_some() && (entity.is_uncopied || copy.needs_whole)
             {
                 let copied = self.copy_entity(now, index, world, &mut buffer, &mut frame);
                 self.note_oversized(index, copied);
@@ -337,10 +345,10 @@ impl Worker {
         buffer: &mut Vec<u8>,
         frame: &mut Vec<u8>,
     ) -> Result<(), EncodeError> {
-        let entity = &mut self.entities.owned[index];
+        let entity = self.entities.owned.undisturbed(index);
         let (id, epoch, plain_hash) = (entity.body.id, entity.body.epoch, entity.plain_hash());
         let fields = self.snapshots.all_fields(&mut entity.body)?;
-        let (fields_hash, copy) = (hash(fields), &mut entity.copy);
+        let (fields_hash, copy) = (hash(fields), &mut entity.ties.copy);
         let is_plain =
             |sent: &&Sent| !copy.needs_whole && plain_hash.is_some() && sent.plain_hash == plain_hash;
         if let Some(sent) = copy.sent.as_ref().filter(is_plain) {
@@ -357,8 +365,8 @@ impl Worker {
             Entry::Fields(self.snapshots.all_fields(&mut self.entities.owned[index].body)?).append(id, frame);
         }
 
-        let entity = &mut self.entities.owned[index];
-        let map_allowance = match &entity.copy.sent {
+        let entity = self.entities.owned.undisturbed(index);
+        let map_allowance = match &entity.ties.copy.sent {
             Some(sent) => sent.map_allowance,
             None => {
                 let maps = self.snapshots.all_maps(&mut entity.body)?;
@@ -366,11 +374,11 @@ impl Worker {
                 maps.len() + 4096
             }
         };
-        let copy = &mut entity.copy;
+        let copy = &mut entity.ties.copy;
         if !copy.map_changes.is_empty() {
             Entry::MapChanges(&std::mem::take(&mut copy.map_changes)).append(id, frame);
         }
-        (copy.is_dirty, copy.needs_whole) = (false, false);
+        (entity.is_uncopied, copy.needs_whole) = (false, false);
         copy.sent = Some(Sent { fields_hash, plain_hash, map_allowance });
         Ok(())
     }
