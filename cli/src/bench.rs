@@ -2,6 +2,7 @@
 
 mod clients;
 mod compare;
+mod entities;
 mod failover;
 mod ledger;
 mod live;
@@ -37,6 +38,8 @@ enum Case {
     /// A worker for `compare`
     #[command(hide = true)]
     CompareWorker(Box<compare::WorkerArgs>),
+    /// Measure what a moving and a sleeping entity cost a worker
+    Entities(entities::Args),
     /// Play on two workers, and report handovers and what a tick and a delivered update cost
     Mesh(mesh::Args),
     /// Play a firefight across a seam and on one worker, and fail if a player could tell them apart
@@ -79,6 +82,7 @@ pub fn run(Args { json, case }: Args) -> Result<()> {
     match case {
         Case::Compare(args) => print(&compare::run(args)?, json),
         Case::CompareWorker(args) => compare::run_worker(*args),
+        Case::Entities(args) => print(&entities::run(args)?, json),
         Case::Mesh(args) => print(&mesh::run(args)?, json),
         Case::Seams(args) => {
             let report = seams::run(args)?;

@@ -13,6 +13,7 @@ use nebula_trace::{WORKLOADS, Workload};
 use serde::Serialize;
 
 pub use self::game::{WorkerArgs, run_worker};
+pub use self::ours::{spent_by, walking_time};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use nebula::Call;
 use nebula_client::{Config, Connection, Encryption, Event, Replica};
-use nebula_trace::{LAST_TICK, MEASURED_TICKS, WARM_UP_TICKS, Workload, check_final_world, cpu_time};
+use nebula_trace::{LAST_TICK, MEASURED_TICKS, WARM_UP_TICKS, Walk, Workload, check_final_world, cpu_time};
 use nebula_wire::{Now, Reader, Tick};
 use nebula_world::WorldSpec;
 use serde_json::json;
@@ -69,7 +69,7 @@ impl Clients {
 }
 
 /// The processor time of all the threads of the processes with a role, in nanoseconds.
-fn spent_by(mesh: &LiveMesh, role: &str) -> Result<f64> {
+pub fn spent_by(mesh: &LiveMesh, role: &str) -> Result<f64> {
     let mut total = 0.0;
     for process in mesh.manifest()?.processes.iter().filter(|process| process.role == role) {
         for thread in std::fs::read_dir(format!("/proc/{}/task", process.pid))? {
@@ -78,6 +78,13 @@ fn spent_by(mesh: &LiveMesh, role: &str) -> Result<f64> {
         }
     }
     Ok(total)
+}
+
+/// What the walks alone take for the measured ticks, in nanoseconds.
+pub fn walking_time(walks: &[Walk]) -> f64 {
+    let walk =
+        || (0..MEASURED_TICKS).for_each(|tick| walks.iter().for_each(|walk| _ = black_box(walk.at(tick))));
+    cpu_time(walk).as_nanos() as f64
 }
 
 pub async fn measure(workload: Workload, seed: u64, has_shadow: bool) -> Result<Cost> {
@@ -129,11 +136,9 @@ pub async fn measure(workload: Workload, seed: u64, has_shadow: bool) -> Result<
         let held = client.view().replicas().filter_map(locate);
         check_final_world(&walks, number, held, 0.001).map_err(|error| anyhow!("void: {error}"))?;
     }
-    let walking = cpu_time(|| {
-        (0..MEASURED_TICKS).for_each(|tick| walks.iter().for_each(|walk| _ = black_box(walk.at(tick))));
-    });
+
     let [workers, gateway, bytes] = std::array::from_fn(|figure| after[figure] - before[figure]);
-    let (workers, delivered) = (workers - walking.as_nanos() as f64, delivered as f64);
+    let (workers, delivered) = (workers - walking_time(&walks), delivered as f64);
     Ok(Cost {
         workers: workers / delivered,
         gateway: gateway / delivered,
