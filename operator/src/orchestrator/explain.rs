@@ -73,10 +73,17 @@ pub(super) fn limit(limit: Limit, terrain: &Terrain, policy: &Policy) -> (&'stat
 }
 
 /// A move's reason as one word, and in full.
-pub(super) fn moved(cause: Cause, from: &str, pool: &str, sizing: &Sizing) -> (&'static str, String) {
+pub(super) fn moved(
+    cause: Cause,
+    from: &str,
+    is_unready: bool,
+    pool: &str,
+    sizing: &Sizing,
+) -> (&'static str, String) {
     match cause {
         Cause::Orphan => ("Placed", "it had no owner".into()),
         Cause::Drain => ("Drained", format!("{from} is draining")),
+        Cause::Pool if is_unready => ("WorkerUnready", format!("{from} is not ready; check its clock")),
         Cause::Pool => ("ChangedPool", format!("it belongs in the pool {pool}")),
         Cause::Dedicated => ("Dedicated", "a dedicated container gets a worker to itself".into()),
         Cause::Cohesion => ("Cohesion", "its cohesion group is there".into()),

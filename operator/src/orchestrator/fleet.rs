@@ -148,6 +148,11 @@ impl Fleet {
         self.units.get(id)?.leaving_since
     }
 
+    /// Its verdict is about to settle its leases, which it can no longer hand over.
+    pub fn has_exited(&self, id: &str) -> bool {
+        self.units.get(id).is_some_and(|unit| unit.instance.phase == Phase::Exited)
+    }
+
     pub fn is_outdated(&self, id: &str, wish: &DesiredPool) -> bool {
         !wish.frozen && self.units.get(id).is_some_and(|unit| unit.instance.revision != wish.revision)
     }
@@ -316,7 +321,7 @@ impl Unit {
         if phase != Phase::Stopping && (spent || self.stop_sent_at.is_some()) {
             self.stop(now, actions);
         }
-        if self.leaving_since.is_some() && row.is_some_and(|row| !row.draining) {
+        if self.leaving_since.is_some() && phase != Phase::Exited && row.is_some_and(|row| !row.draining) {
             let worker = self.instance.id.clone();
             actions.push(Action::Send(ToLedger::Intent(Intent::DrainWorker { worker })));
         }

@@ -75,7 +75,9 @@ pub(super) fn rehouse(pass: &mut Pass, hosts: &[&str], leaving: &mut BTreeSet<Op
     let mut counts: Vec<(usize, &str)> = hosts.iter().map(|host| (lodgers.count_on(host), *host)).collect();
     for (from, lodgers) in &lodgers.by_worker {
         let from = from.as_deref();
-        if from.is_some_and(|from| hosts.contains(&from)) || pass.pool_of(from) != Some(pass.name) {
+        if from.is_some_and(|from| hosts.contains(&from) || pass.fleet.has_exited(from))
+            || pass.pool_of(from) != Some(pass.name)
+        {
             continue;
         }
         let is_free = |row: &&LeaseRow| {

@@ -313,14 +313,18 @@ impl Pool {
         for step in &plan.moves {
             let row = pass.row(step.container);
             // A handover cannot be redirected. The next step after it plans again.
-            if row.state != LeaseState::Draining {
-                let from = pass.moves.destination(row).unwrap_or_default().to_owned();
-                decisions.entry((step.cause, from, &roster.members[step.to].row.id)).or_default().push(row);
+            let from = pass.moves.destination(row).unwrap_or_default();
+            if row.state != LeaseState::Draining && !pass.fleet.has_exited(from) {
+                decisions
+                    .entry((step.cause, from.to_owned(), &roster.members[step.to].row.id))
+                    .or_default()
+                    .push(row);
             }
         }
         for ((cause, from, to), rows) in decisions {
             self.moved_at = Some(pass.now);
-            let (reason, why) = explain::moved(cause, &from, pass.name, &self.sizing);
+            let is_unready = pass.mirror.workers.get(&from).is_some_and(|row| !row.ready);
+            let (reason, why) = explain::moved(cause, &from, is_unready, pass.name, &self.sizing);
             let way = if from.is_empty() { format!("to {to}") } else { format!("from {from} to {to}") };
             let mut note = |subject, what: &str| {
                 let message = format!("{what} {way}: {why}");

@@ -15,6 +15,12 @@ impl Desired {
             let cause = format!("`kind` must be World, WorkerPool or ContainerLease, not {:?}", other.kind());
             return Err(other.error("kind", cause));
         }
+        for document in of_kind("World").chain(of_kind("ContainerLease")) {
+            if document.name().is_ok_and(|name| !crate::names::is_legal(name)) {
+                let cause = "a name must be at most 253 lower-case letters, digits, `-` and `.`, with a letter or a digit at each end";
+                return Err(document.error("metadata.name", cause));
+            }
+        }
         let world = manifest.world()?;
 
         let mut desired = Self::default();
@@ -106,6 +112,7 @@ status: {owner: big-x7k2p, epoch: 3, state: active}
             ("http://prometheus", "prometheus", "mesh.yaml:12: `url` must be"),
             ("kind: WorkerPool", "kind: Workerpool", "mesh.yaml:6: `kind` must be"),
             ("container: hangar", "container: hanger", "mesh.yaml:17: the World has no container \"hanger\""),
+            ("kind: World", "kind: World\nmetadata: {name: My_World}", "mesh.yaml:3: a name must be"),
             ("pool: big", "pool: bog", "mesh.yaml:17: no WorkerPool"),
         ];
         for (from, to, expected) in cases {

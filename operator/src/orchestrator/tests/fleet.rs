@@ -75,6 +75,15 @@ fn a_worker_on_a_lost_node_is_replaced_although_its_pod_looks_alive() {
 }
 
 #[test]
+fn a_worker_that_has_exited_is_left_to_its_verdict() {
+    let mut mesh = Mesh::new(4, 2, 1);
+    let (dead, intents) = (mesh.owner(0), mesh.intents);
+    mesh.set_phase(&dead, crate::Phase::Exited);
+    mesh.run_until(|mesh| mesh.count("WorkerLost") + mesh.count("WorkerFailed") == 1);
+    assert_eq!((mesh.count("Drained"), mesh.intents), (0, intents));
+}
+
+#[test]
 fn a_pool_whose_spec_cannot_be_read_keeps_its_workers() {
     let mut mesh = Mesh::new(4, 2, 1);
     let before = mesh.ledger.clone();
