@@ -1,7 +1,7 @@
 //! The ledger: a state machine that does no I/O and reads no clock.
 //!
 //! Tell it what happened with [`Ledger::handle_message`], [`Ledger::handle_closed`] and
-//! [`Ledger::handle_probe`], and call [`Ledger::handle_timer`] every [`TIMER_INTERVAL`]. After any of them:
+//! [`Ledger::handle_probe`], and call [`Ledger::handle_timer`] by [`Ledger::next_timer`]. After any of them:
 //!
 //! 1. Call [`Ledger::poll_batch`]. Commit the batch if there is one, call [`Ledger::committed`], and poll again.
 //!    Input may go on meanwhile; it goes into the next batch.
@@ -63,6 +63,7 @@ use self::sessions::Sessions;
 use self::status::Reports;
 use crate::records::Saved;
 
+/// The least time that [`Ledger::next_timer`] leaves between two calls.
 pub const TIMER_INTERVAL: Duration = Duration::from_millis(25);
 
 /// The longest id or identity, in bytes.
@@ -150,6 +151,8 @@ pub struct Ledger {
     past: Past,
     quarantine: Quarantine,
     complaints: shadows::Complaints,
+    /// Which workers were busy when shadows were last chosen, unless a worker's row has changed since.
+    shadows_chosen_for: Option<Vec<bool>>,
     rows: Mirror,
     holdings: Holdings,
     places: Places,
@@ -170,10 +173,13 @@ pub struct Ledger {
     operators: VecDeque<String>,
     pools: Vec<PoolReport>,
     load: Vec<WorkerLoad>,
+    loaded_containers: usize,
     verdicts: BTreeMap<(Role, Cause), u64>,
     missed_heartbeats: u64,
 
     last_timer: Instant,
+    /// When a member next needs looking at.
+    lives_due: Instant,
     load_due: Instant,
     renewal_due: Instant,
 
@@ -194,6 +200,7 @@ impl Ledger {
             past: Past::new(now, saved.version),
             quarantine: Quarantine::default(),
             complaints: Default::default(),
+            shadows_chosen_for: None,
             rows: Mirror { version: saved.version, world: saved.world, ..Mirror::default() },
             holdings: Holdings::default(),
             places: Places::default(),
@@ -212,9 +219,11 @@ impl Ledger {
             operators: VecDeque::new(),
             pools: Vec::new(),
             load: Vec::new(),
+            loaded_containers: 0,
             verdicts: BTreeMap::new(),
             missed_heartbeats: 0,
             last_timer: now.mono,
+            lives_due: now.mono,
             load_due: now.mono,
             renewal_due: now.mono,
             pending: Pending::default(),
@@ -311,6 +320,18 @@ impl Ledger {
         }
     }
 
+    /// A mesh at rest needs the timer only with each heartbeat interval.
+    pub fn next_timer(&self) -> Instant {
+        let soonest = self.last_timer + TIMER_INTERVAL;
+        let is_someone_away = self.streams.len() < self.lives.len();
+        if is_someone_away || self.pending_commands() > 0 || self.sessions.has_waiting_claims() {
+            return soonest;
+        }
+        // A longer sleep would be taken for a stall.
+        let due = (self.last_timer + self.config.lifetime / 5).min(self.load_due).min(self.lives_due);
+        self.places.retirement.next_look().map_or(due, |look| due.min(look)).max(soonest)
+    }
+
     pub fn handle_timer(&mut self, now: Now) {
         self.check_lives(now);
         self.expire_claims_and_sessions(now);
@@ -327,8 +348,7 @@ impl Ledger {
             if self.reports.has_players() || self.places.is_wanted(now.mono) {
                 self.tell_leading_operator(FromLedger::Occupied);
             }
-            let load = take(&mut self.load);
-            self.tell_leading_operator(FromLedger::Load(load));
+            self.pass_load_on();
         }
     }
 

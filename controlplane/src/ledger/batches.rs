@@ -70,7 +70,11 @@ impl Ledger {
     pub(super) fn change(&mut self, change: Change) {
         match &change {
             Change::World(_) => self.look_for_strays(),
-            Change::WorkerGone(id) => self.doubt_saves_of(id),
+            Change::Worker(_) => self.shadows_chosen_for = None,
+            Change::WorkerGone(id) => {
+                self.shadows_chosen_for = None;
+                self.doubt_saves_of(id);
+            }
             Change::Lease(row) => {
                 self.note_new_owner(row);
                 self.note_retiring(row);

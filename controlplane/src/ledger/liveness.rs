@@ -206,6 +206,8 @@ impl Ledger {
         for member in expired {
             self.remove(now, &member, Cause::Silent);
         }
+        let deadlines = self.lives.values().map(|life| life.deadline);
+        self.lives_due = deadlines.fold(now.mono + self.config.lifetime, Instant::min);
     }
 
     /// Heartbeats are out of phase, so when the first expires the others are only well on their way.

@@ -12,6 +12,9 @@ use nebula_wire::{Now, Tick};
 
 use super::{Cause, Fate, Ledger, Life, MAX_KEY, Member, Output, Refusal, Role, StreamId};
 
+/// Load goes to the operator early when it lists this many, as no change is announced while a message is written.
+const CONTAINERS_A_LOAD: usize = 2000;
+
 struct Introduction {
     member: Member,
     incarnation: u32,
@@ -132,9 +135,10 @@ impl Ledger {
         self.sessions.note_pawns(id, &heartbeat.pawns_gained, &heartbeat.pawns_ended);
         self.reports.note_worker(id, &heartbeat);
         for occupied in heartbeat.containers.iter().filter(|load| load.players > 0) {
-            self.touch_container(now.mono, &occupied.container);
+            self.note_player_in(now.mono, &occupied.container);
         }
         let WorkerHeartbeat { entities, tick_histogram, containers, cohesion, holds, .. } = heartbeat;
+        self.loaded_containers += containers.len();
         self.load.push(WorkerLoad {
             worker: id.to_owned(),
             entities,
@@ -143,6 +147,15 @@ impl Ledger {
             cohesion,
             holds,
         });
+        if self.loaded_containers >= CONTAINERS_A_LOAD {
+            self.pass_load_on();
+        }
+    }
+
+    pub(super) fn pass_load_on(&mut self) {
+        let load = std::mem::take(&mut self.load);
+        self.loaded_containers = 0;
+        self.tell_leading_operator(FromLedger::Load(load));
     }
 
     pub(super) fn gateway_heartbeat(&mut self, id: &str, heartbeat: GatewayHeartbeat) {
@@ -253,6 +266,8 @@ impl Ledger {
             self.pending.replies.push(Output::Close(previous));
         }
         life.resume(stream, probe);
+        // Its port is to be probed.
+        self.lives_due = now.mono;
         self.hear(now, &member);
         self.streams.insert(stream, member);
         self.pending.newcomers.insert(stream);

@@ -214,6 +214,7 @@ impl Ledger {
         let Places { atlas, scopes, retirement, .. } = &mut self.places;
         let atlas = atlas.as_mut().expect("nothing is opened without a world");
         let container = atlas.insert(spec)?;
+        retirement.open(now, spec);
         let own_life = match &spec.kind {
             RuntimeKind::Part(_) => None,
             RuntimeKind::Chunk(_) => atlas
@@ -244,6 +245,7 @@ impl Ledger {
             members.parts.remove(id);
             members.others.remove(id);
         }
+        retirement.close(spec);
         retirement.forget(&Place::Container(id.to_owned()));
         parent_of(spec).into_iter().for_each(|parent| retirement.disown(now, parent));
         self.end_runtime_lease(id);

@@ -6,7 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use nebula_api::{Change, LeaseRow, ScopeState};
+use nebula_world::{RuntimeSpec, runtime_id_of};
 
 use super::Ledger;
 
@@ -28,6 +30,9 @@ pub(super) struct Retirement {
     uses: BTreeMap<Place, Use>,
     /// When to look at each place next. A touch leaves this alone.
     agenda: BTreeSet<(Instant, Place)>,
+    /// By id, when each runtime container opened or last had a player. Heartbeats name thousands, so they only note it
+    /// here, and it is read when a place comes due.
+    occupied_at: HashMap<u64, Instant>,
     children: BTreeMap<String, usize>,
     rounds: BTreeMap<Place, Round>,
     /// The round that each retiring lease is in.
@@ -68,6 +73,17 @@ impl Retirement {
         self.rounds.get_mut(place).into_iter().for_each(|round| round.is_called_off = true);
     }
 
+    pub fn open(&mut self, now: Instant, spec: &RuntimeSpec) {
+        self.occupied_at.insert(spec.id(), now);
+    }
+
+    pub fn close(&mut self, spec: &RuntimeSpec) {
+        let scope = self.uses.get_mut(&Place::Scope(spec.scope.clone()));
+        if let Some((at, scope)) = self.occupied_at.remove(&spec.id()).zip(scope) {
+            scope.last = scope.last.max(at);
+        }
+    }
+
     pub fn adopt(&mut self, parent: &str) {
         *self.children.entry(parent.to_owned()).or_default() += 1;
     }
@@ -79,6 +95,10 @@ impl Retirement {
             self.children.remove(parent);
             self.touch(now, &Place::Container(parent.to_owned()));
         }
+    }
+
+    pub fn next_look(&self) -> Option<Instant> {
+        self.agenda.first().map(|(due, _)| *due)
     }
 
     pub fn is_under_way(&self, place: &Place) -> bool {
@@ -108,14 +128,27 @@ impl Ledger {
         }
     }
 
+    pub(super) fn note_player_in(&mut self, now: Instant, container: &str) {
+        let retirement = &mut self.places.retirement;
+        if let Some(at) = runtime_id_of(container).and_then(|id| retirement.occupied_at.get_mut(&id)) {
+            *at = now;
+        }
+        if retirement.round_of.contains_key(container) {
+            self.touch_container(now, container);
+        }
+    }
+
     pub(super) fn retire_idle_places(&mut self, now: Instant) {
         for _ in 0..PLACES_PER_TURN {
-            let retirement = &mut self.places.retirement;
-            let Some((_, place)) = retirement.agenda.first().filter(|(due, _)| *due <= now).cloned() else {
+            let Some((_, place)) =
+                self.places.retirement.agenda.first().filter(|(due, _)| *due <= now).cloned()
+            else {
                 return;
             };
-            let usage = &retirement.uses[&place];
-            let (idle_at, retire_after) = (usage.last + usage.retire_after, usage.retire_after);
+            let (leases, retirement) = (self.leases_of(&place), &mut self.places.retirement);
+            let Use { last, retire_after, .. } = retirement.uses[&place];
+            let occupied = leases.iter().filter_map(|id| retirement.occupied_at.get(&runtime_id_of(id)?));
+            let idle_at = occupied.copied().fold(last, Instant::max) + retire_after;
             let is_parent = matches!(&place, Place::Container(id) if retirement.children.contains_key(id));
             if is_parent || now < idle_at {
                 retirement.look_again(&place, if is_parent { now + retire_after } else { idle_at });
@@ -125,7 +158,6 @@ impl Ledger {
             if retirement.is_under_way(&place) {
                 continue;
             }
-            let leases = self.leases_of(&place);
             let is_busy =
                 |id: &String| self.rows.leases[id].retiring || self.rows.leases[id].target.is_some();
             if !leases.iter().any(is_busy) {

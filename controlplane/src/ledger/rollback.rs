@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use nebula_api::{Change, LeaseRow, Mirror, Snapshot};
+use nebula_api::{Change, KnownVersions, LeaseRow, Mirror, Snapshot};
 use nebula_wire::Now;
 
 use super::floors::first_version;
@@ -73,9 +73,13 @@ impl Ledger {
         std::mem::take(&mut self.past.rollbacks)
     }
 
+    pub fn known_versions(&self, now: Now) -> KnownVersions {
+        let up_to = if now.mono < self.past.closes_at { self.past.known } else { u64::MAX };
+        KnownVersions { up_to, own: self.past.first_own..=self.rows.version }
+    }
+
     pub(super) fn compare_with(&mut self, now: Now, copy: Snapshot) {
-        let is_own = (self.past.first_own..=self.rows.version).contains(&copy.version);
-        if is_own || copy.version <= self.past.known || now.mono >= self.past.closes_at {
+        if self.known_versions(now).contains(copy.version) {
             return;
         }
         tracing::warn!("the database has gone backwards, so the ledger is taken from the running mesh");

@@ -60,6 +60,10 @@ impl Sessions {
         }
     }
 
+    pub fn has_waiting_claims(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
     pub fn take_writes(&mut self) -> Writes<SessionRecord> {
         let record = |identity: String| (identity.clone(), self.records.get(&identity).cloned());
         take(&mut self.unsaved).into_iter().map(record).collect()

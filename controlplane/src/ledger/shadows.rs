@@ -56,6 +56,12 @@ impl Ledger {
     pub(super) fn review_shadows(&mut self) {
         let holders = self.holdings.workers().filter(|(_, holding)| holding.owned + holding.incoming > 0);
         let busy: BTreeSet<&str> = holders.map(|(worker, _)| worker).collect();
+        // The choice compares each worker with every other.
+        let duties = Some(self.rows.workers.keys().map(|id| busy.contains(id.as_str())).collect());
+        if self.shadows_chosen_for == duties {
+            return;
+        }
+        self.shadows_chosen_for = duties;
         let chosen = |row: &WorkerRow| row.care.next_shadow.as_ref().or(row.care.shadow.as_ref()).cloned();
         let rows = || self.rows.workers.values().filter(|row| row.care.port.is_some());
         let fit = rows().filter(|row| row.ready && !row.draining);

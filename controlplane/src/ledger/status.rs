@@ -92,6 +92,11 @@ impl Reports {
 impl Ledger {
     /// Includes changes that are not committed yet, so hold it back until they are.
     pub fn status(&self) -> Status {
+        let leases = self.rows.lasting_leases().chain(self.rows.runtime_leases().take(RUNTIME_LEASES_SHOWN));
+        Status { leases: leases.cloned().collect(), ..self.status_without_leases() }
+    }
+
+    pub fn status_without_leases(&self) -> Status {
         let unheard = WorkerReport::default();
         let workers = self.rows.workers.values().map(|row| {
             let report = self.reports.workers.get(&row.id).unwrap_or(&unheard);
@@ -141,12 +146,7 @@ impl Ledger {
                 tick_p99_ms: workers.iter().map(|it| it.tick_p99_ms).fold(0.0, f64::max),
             },
             workers,
-            leases: self
-                .rows
-                .lasting_leases()
-                .chain(self.rows.runtime_leases().take(RUNTIME_LEASES_SHOWN))
-                .cloned()
-                .collect(),
+            leases: Vec::new(),
             gateways,
             interiors: self.reports.interiors(),
             pools: self.pools.clone(),

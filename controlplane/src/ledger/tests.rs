@@ -208,7 +208,9 @@ impl Mesh {
             let beating: Vec<_> =
                 self.processes.iter().filter(|(_, it)| it.beating).map(|(id, _)| id.clone()).collect();
             beating.iter().for_each(|id| self.beat(id));
-            self.ledger.handle_timer(self.now);
+            if self.ledger.next_timer() <= self.now.mono {
+                self.ledger.handle_timer(self.now);
+            }
             self.settle();
         }
     }

@@ -15,8 +15,11 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use nebula_api::backend::Scope;
-use nebula_api::{DrainRequest, ErrorBody, LeaseRow, MoveRequest, STREAM_PATH, SavedEntity, Status};
+use nebula_api::{
+    DrainRequest, ErrorBody, KNOWN_VERSIONS_HEADER, LeaseRow, MoveRequest, STREAM_PATH, SavedEntity, Status,
+};
 use nebula_auth::Keyring;
+use nebula_wire::Now;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::leader::Input;
@@ -95,10 +98,13 @@ async fn drain(
 }
 
 async fn open_stream(route: Routes, upgrade: WebSocketUpgrade) -> Result<Response, Failure> {
-    let inputs = inputs(route)?;
+    let inputs = inputs(route.clone())?;
+    let known =
+        serde_json::json!(call(route, |ledger| ledger.known_versions(Now::real())).await?).to_string();
     let upgrade =
         upgrade.max_message_size(MAX_MESSAGE).max_frame_size(MAX_MESSAGE).read_buffer_size(READ_BUFFER);
-    Ok(upgrade.on_upgrade(|socket| stream::run(socket, inputs)))
+    Ok(([(KNOWN_VERSIONS_HEADER, known)], upgrade.on_upgrade(|socket| stream::run(socket, inputs)))
+        .into_response())
 }
 
 fn inputs(State(route): Routes) -> Result<mpsc::Sender<Input>, Failure> {

@@ -15,12 +15,12 @@ use nebula_wire::Now;
 use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, Interval, MissedTickBehavior, interval, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::saves::{Clerk, Request};
 use super::{Instance, Route};
 use crate::archive::{Archive, Done};
-use crate::ledger::{Ledger, Output, Probe, ProbeResult, StreamId, TIMER_INTERVAL};
+use crate::ledger::{Ledger, Output, Probe, ProbeResult, StreamId};
 use crate::records::{Batch, Saved};
 use crate::store::{Edits, Leadership, Store};
 
@@ -62,7 +62,7 @@ struct Term<'a> {
     listeners: HashMap<u64, mpsc::UnboundedSender<Answer>>,
     scope_waiters: HashMap<String, Vec<oneshot::Sender<()>>>,
     clerk: mpsc::Sender<Request>,
-    timer: Interval,
+
     metrics_due: Instant,
 }
 
@@ -100,8 +100,7 @@ impl Instance {
         clerk: mpsc::Sender<Request>,
     ) -> Result<()> {
         self.set_route(Route::Here(sender.clone()));
-        let mut timer = interval(TIMER_INTERVAL);
-        timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+
         let mut term = Term {
             instance: self,
             ledger: Ledger::new(self.config, Now::real(), saved),
@@ -112,7 +111,6 @@ impl Instance {
             listeners: HashMap::new(),
             scope_waiters: HashMap::new(),
             clerk,
-            timer,
             metrics_due: Instant::now(),
         };
         loop {
@@ -189,11 +187,9 @@ impl Term<'_> {
     /// Waits for input or the timer, and gives the ledger all that there is. Cancel safe.
     async fn take_input(&mut self) {
         let mut inputs = Vec::new();
-        let timer_fired = tokio::select! {
-            biased;
-            _ = self.timer.tick() => true,
-            _ = self.inputs.recv_many(&mut inputs, INPUT_QUEUE) => false,
-        };
+        let due = self.ledger.next_timer().into();
+        timeout_at(due, self.inputs.recv_many(&mut inputs, INPUT_QUEUE)).await.ok();
+        let timer_fired = due <= Instant::now();
         if timer_fired {
             // Heartbeats that are already here count before anyone is judged silent.
             inputs.extend(std::iter::from_fn(|| self.inputs.try_recv().ok()).take(INPUT_QUEUE));

@@ -157,7 +157,7 @@ impl Metrics {
         for ((role, cause), count) in ledger.take_verdicts() {
             self.verdicts.with_label_values(&[role.as_str(), cause.as_str()]).inc_by(count);
         }
-        let status = ledger.status();
+        let status = ledger.status_without_leases();
         for state in WorkerState::ALL {
             let count = status.workers.iter().filter(|worker| worker.state == state).count();
             self.workers.with_label_values(&[state.as_str()]).set(count as i64);

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use axum::body::Bytes;
 use axum::extract::ws::{Message, Utf8Bytes, WebSocket};
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
@@ -16,6 +17,8 @@ use crate::ledger::StreamId;
 
 /// Room for the answers to a full gateway's claims, all released by one commit.
 const OUTPUT_QUEUE: usize = 32_768;
+/// A socket copies each frame into a buffer that never shrinks, and a snapshot can have tens of megabytes.
+const FRAME_BYTES: usize = 64 << 10;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn run(socket: WebSocket, inputs: mpsc::Sender<Input>) {
@@ -54,25 +57,35 @@ fn decode(text: &str) -> Result<ToLedger, String> {
     Ok(message)
 }
 
+fn frames(text: Utf8Bytes) -> impl Iterator<Item = Message> {
+    let split = text.floor_char_boundary(text.len().saturating_sub(FRAME_BYTES));
+    let mut beginning = Bytes::from(text);
+    let end = Utf8Bytes::try_from(beginning.split_off(split)).expect("it starts on a character");
+    let pieces =
+        (0..split).step_by(FRAME_BYTES).map(move |at| beginning.slice(at..split.min(at + FRAME_BYTES)));
+    pieces.map(Message::Binary).chain([Message::Text(end)])
+}
+
 async fn write(
     mut sink: SplitSink<WebSocket, Message>,
     mut outputs: mpsc::Receiver<Utf8Bytes>,
 ) -> Option<()> {
     let mut texts = Vec::new();
     loop {
-        let received = timeout(PING_INTERVAL, outputs.recv_many(&mut texts, 256)).await;
-        let send = async {
-            match received {
-                Ok(0) => return sink.close().await.ok().and(None),
-                Ok(_) => {
-                    for text in texts.drain(..) {
-                        sink.feed(Message::Text(text)).await.ok()?;
-                    }
+        match timeout(PING_INTERVAL, outputs.recv_many(&mut texts, 256)).await {
+            Ok(0) => return in_time(sink.close()).await.and(None),
+            Ok(_) => {
+                for frame in texts.drain(..).flat_map(frames) {
+                    in_time(sink.feed(frame)).await?;
                 }
-                Err(_) => sink.feed(Message::Ping(Default::default())).await.ok()?,
             }
-            sink.flush().await.ok()
-        };
-        timeout(WRITE_TIMEOUT, send).await.ok()??;
+            // Unlike a ping, it asks for no answer.
+            Err(_) => in_time(sink.feed(Message::Pong(Bytes::new()))).await?,
+        }
+        in_time(sink.flush()).await?;
     }
+}
+
+async fn in_time(writing: impl Future<Output = Result<(), axum::Error>>) -> Option<()> {
+    timeout(WRITE_TIMEOUT, writing).await.ok()?.ok()
 }

@@ -152,6 +152,46 @@ async fn text_that_a_store_cannot_hold_ends_only_its_own_stream() {
 }
 
 #[tokio::test]
+async fn a_message_of_many_frames_arrives_whole() {
+    let dir = tempfile::tempdir().unwrap();
+    let server = Server::start(dir.path(), "one").await;
+    let mut link = Link::open(server.url.clone(), server.token.subscribe(), || {});
+    assert_eq!(next(&mut link).await, LinkEvent::Up);
+    link.send(ToLedger::RegisterOperator { id: "operator".into() });
+    let mut world = nebula_world::WorldSpec::grid(16, 40.0);
+    world.containers.iter_mut().for_each(|container| container.content = Some("格".repeat(333)));
+    link.send(ToLedger::Intent(nebula_api::Intent::SetWorld(world.clone())));
+    let mut mirror = nebula_api::Mirror::default();
+    while mirror.world.is_none() {
+        match next(&mut link).await {
+            LinkEvent::Message(FromLedger::Snapshot(rows)) => mirror.world = rows.world.map(|world| *world),
+            LinkEvent::Message(FromLedger::Changes(changes)) => {
+                changes.into_iter().for_each(|it| mirror.apply(it))
+            }
+            other => assert_ne!(other, LinkEvent::Down),
+        }
+    }
+    assert_eq!(mirror.world, Some(world));
+}
+
+#[tokio::test]
+async fn a_copy_of_the_rows_is_sent_only_if_it_is_newer_than_the_leaders() {
+    let dir = tempfile::tempdir().unwrap();
+    let server = Server::start(dir.path(), "one").await;
+    let mut link = server.gateway(None).await;
+    // The stream ends if the server gets to read it.
+    let copy = |version| {
+        let scopes = vec![nebula_api::ScopeRow { key: "\0".into(), state: nebula_api::ScopeState::Active }];
+        ToLedger::Remembered(nebula_api::Snapshot { version, scopes, ..Default::default() })
+    };
+    link.send(copy(0));
+    link.send(claim(1, "ada".into()));
+    assert!(matches!(next(&mut link).await, LinkEvent::Message(FromLedger::Granted { .. })));
+    link.send(copy(u64::MAX));
+    assert_eq!(next(&mut link).await, LinkEvent::Down);
+}
+
+#[tokio::test]
 async fn a_long_message_passes_and_a_value_too_deep_for_a_worker_is_refused() {
     use nebula_api::backend::Report;
     use serde_json::{Value, json};

@@ -22,7 +22,7 @@ pub use client::{Client, ClientError, ControlPlaneUrl, root_cause};
 pub use dev::{DevManifest, DevProcess};
 pub use directory::{Listing, Location};
 pub use holdings::{Holding, Holdings};
-pub use link::Link;
+pub use link::{Link, connect};
 pub use messages::*;
 pub use mirror::Mirror;
 pub use rows::*;

@@ -14,7 +14,10 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{self, Message};
 use tokio_tungstenite::{MaybeTlsStream, WebSocketStream};
 
-use crate::{ControlPlaneUrl, ErrorBody, FromLedger, LinkEvent, PING_INTERVAL, ToLedger};
+use crate::{
+    ControlPlaneUrl, ErrorBody, FromLedger, KNOWN_VERSIONS_HEADER, KnownVersions, LinkEvent, PING_INTERVAL,
+    ToLedger,
+};
 
 /// Room for a lease report or a claim from each of ten thousand containers or clients at once.
 const QUEUE: usize = 32_768;
@@ -108,6 +111,34 @@ impl Link {
     }
 }
 
+/// Opens one stream, or says why not. Most processes want a [`Link`].
+pub async fn connect(url: &ControlPlaneUrl, token: &str) -> Result<(Socket, Option<KnownVersions>), String> {
+    let mut request = url.stream().into_client_request().map_err(|error| error.to_string())?;
+    let bearer = format!("Bearer {token}");
+    let bearer = bearer.parse().map_err(|_| "the mesh token has a control character in it")?;
+    request.headers_mut().insert(AUTHORIZATION, bearer);
+
+    let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER);
+    let connecting = tokio_tungstenite::connect_async_with_config(request, Some(config), true);
+    match timeout(CONNECT_TIMEOUT, connecting).await.map_err(|_| "it does not answer")? {
+        Ok((socket, response)) => {
+            let known = response.headers().get(KNOWN_VERSIONS_HEADER);
+            Ok((socket, known.and_then(|known| serde_json::from_slice(known.as_bytes()).ok())))
+        }
+        Err(tungstenite::Error::Http(response)) => {
+            let body = response.body().as_deref().unwrap_or_default();
+            Err(serde_json::from_slice::<ErrorBody>(body)
+                .map_or_else(|_| format!("it answered {}", response.status()), |body| body.error))
+        }
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+fn decode(mut beginning: Vec<u8>, end: &str) -> serde_json::Result<FromLedger> {
+    beginning.extend_from_slice(end.as_bytes());
+    serde_json::from_slice(&beginning)
+}
+
 struct Dialler {
     url: ControlPlaneUrl,
     token: watch::Receiver<Keyring>,
@@ -121,11 +152,12 @@ impl Dialler {
         let mut failures = 0u32;
         let mut logged = None;
         loop {
-            match self.connect().await {
-                Ok(socket) => {
+            let token = self.token.borrow().primary().to_owned();
+            match connect(&self.url, &token).await {
+                Ok((socket, known)) => {
                     (failures, logged) = (0, None);
                     tracing::debug!(url = %self.url, "connected to the control plane");
-                    let cause = self.exchange(socket).await;
+                    let cause = self.exchange(socket, known).await;
                     if !self.events.is_closed() {
                         tracing::warn!(url = %self.url, cause, "lost the control plane");
                     }
@@ -146,38 +178,21 @@ impl Dialler {
         }
     }
 
-    async fn connect(&self) -> Result<Socket, String> {
-        let mut request = self.url.stream().into_client_request().map_err(|error| error.to_string())?;
-        let bearer = format!("Bearer {}", self.token.borrow().primary());
-        let bearer = bearer.parse().map_err(|_| "the mesh token has a control character in it")?;
-        request.headers_mut().insert(AUTHORIZATION, bearer);
-        // The control plane would send a message that was refused for its size again, for ever.
-        let config = WebSocketConfig::default()
-            .read_buffer_size(READ_BUFFER)
-            .max_message_size(None)
-            .max_frame_size(None);
-        let connecting = tokio_tungstenite::connect_async_with_config(request, Some(config), true);
-        match timeout(CONNECT_TIMEOUT, connecting).await.map_err(|_| "it does not answer")? {
-            Ok((socket, _)) => Ok(socket),
-            Err(tungstenite::Error::Http(response)) => {
-                let body = response.body().as_deref().unwrap_or_default();
-                Err(serde_json::from_slice::<ErrorBody>(body)
-                    .map_or_else(|_| format!("it answered {}", response.status()), |body| body.error))
-            }
-            Err(error) => Err(error.to_string()),
-        }
-    }
-
     /// Runs one stream to its end, and returns why it ended.
-    async fn exchange(&self, socket: Socket) -> String {
+    async fn exchange(&self, socket: Socket, known: Option<KnownVersions>) -> String {
         let (mut sink, mut source) = socket.split();
         let (sender, mut outgoing) = mpsc::channel(QUEUE);
         self.emit(Event::Up(sender)).await;
 
+        // After an election every process would send the leader a whole copy of the rows.
+        let is_redundant = |message: &ToLedger| match (message, &known) {
+            (ToLedger::Remembered(copy), Some(known)) => known.contains(copy.version),
+            _ => false,
+        };
         let write = async {
             let mut batch = Vec::new();
             while outgoing.recv_many(&mut batch, 256).await > 0 {
-                for message in batch.drain(..) {
+                for message in batch.drain(..).filter(|message| !is_redundant(message)) {
                     let text = serde_json::to_string(&message).expect("messages have only string keys");
                     sink.feed(Message::text(text)).await?;
                 }
@@ -189,9 +204,11 @@ impl Dialler {
             Ok::<_, tungstenite::Error>(())
         };
         let read = async {
+            let mut message = Vec::new();
             loop {
                 match timeout(SILENCE_LIMIT, source.next()).await {
-                    Ok(Some(Ok(Message::Text(text)))) => match serde_json::from_str(&text) {
+                    Ok(Some(Ok(Message::Binary(piece)))) => message.extend_from_slice(&piece),
+                    Ok(Some(Ok(Message::Text(end)))) => match decode(std::mem::take(&mut message), &end) {
                         Ok(message) => self.emit(Event::Message(message)).await,
                         Err(error) => {
                             return format!("it sent a message that this build cannot read: {error}");

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use nebula_world::{RuntimeSpec, WorldSpec};
@@ -22,11 +22,29 @@ pub const TICK_BUCKETS: [f64; 24] = [
     0.015, 0.0167, 0.018, 0.020, 0.025, 0.033, 0.050, 0.100, 0.250, 1.0,
 ];
 
-/// Where the control plane serves the stream, as a WebSocket with one JSON message in each text frame.
+/// Where the control plane serves the stream, as a WebSocket with one JSON message in each text frame. A long message
+/// from the control plane has its beginning in binary frames before that one.
 pub const STREAM_PATH: &str = "/v1/stream";
 
-/// The control plane pings each stream this often, so that a process can tell a quiet stream from a dead one.
+/// The control plane sends something on each stream this often, so that a process can tell a quiet stream from a dead one.
 pub const PING_INTERVAL: Duration = Duration::from_millis(500);
+
+/// The header, in the answer that opens a stream, that has the leader's [`KnownVersions`] as JSON.
+pub const KNOWN_VERSIONS_HEADER: &str = "nebula-known-versions";
+
+/// The versions of the rows from which the leader can learn nothing. A copy at one of them need not be sent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KnownVersions {
+    pub up_to: u64,
+    pub own: RangeInclusive<u64>,
+}
+
+impl KnownVersions {
+    pub fn contains(&self, version: u64) -> bool {
+        version <= self.up_to || self.own.contains(&version)
+    }
+}
 
 /// What a core hears from the shell that keeps its stream open.
 #[derive(Clone, Debug, PartialEq)]
@@ -184,7 +202,7 @@ pub enum FromLedger {
 
     /// This operator's intents are now accepted, until its stream breaks.
     Leading,
-    /// To the leading operator, once a heartbeat interval: one entry for each heartbeat since the last one.
+    /// To the leading operator, at least once a heartbeat interval: one entry for each heartbeat since the last one.
     Load(Vec<WorkerLoad>),
     /// To the leading operator, once a heartbeat interval while any gateway has a player, placed or waiting.
     Occupied,
@@ -305,6 +323,7 @@ pub struct ContainerLoad {
     /// Its share of the mean tick since the last heartbeat.
     pub tick_ms: f32,
     /// Entities that left it since the last heartbeat, by the container that they entered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub crossings: Vec<(String, u32)>,
 }
 
