@@ -1,42 +1,37 @@
 //! The TCP connections between a worker and its shadows and wards. Each frame goes behind its length.
+//!
+//! They are opened in the background. The loop then reads and writes them itself, without blocking, as handing each
+//! frame and each answer to another thread cost an idle worker more than its ticks.
+
+mod pipe;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use nebula_transport::Waker;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use nebula_transport::{Socket, Waker};
+use nebula_wire::Now;
+use rustix::event::{PollFd, PollFlags};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
+use self::pipe::{MAX_SILENCE, Pipe};
 use crate::{PipeId, PipeOrder, Worker};
 
 const MAX_ACCEPTED: usize = 256;
 /// Out of file descriptors, accepting fails at once, again and again.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-/// Anyone who reaches the port can send a first frame. If it is not a sound greeting, the worker closes the pipe.
-const MAX_GREETING_BYTES: u32 = 1024;
-const MAX_FRAME_BYTES: u32 = 1 << 30;
-/// Frames come ten times a second, so this ends a connection whose other end has vanished.
-const MAX_SILENCE: Duration = Duration::from_secs(10);
-/// More than a ward sends before it waits for an answer.
-const QUEUED_FRAMES: usize = 64;
 
-enum Event {
-    Accepted(mpsc::Sender<Vec<u8>>),
-    Frame(Vec<u8>),
-    Closed,
-}
+/// Those that were accepted have odd ids, and those that the worker dialled even ones.
+type Opened = (PipeId, io::Result<std::net::TcpStream>);
 
 #[derive(Clone)]
 struct Mailbox {
-    events: mpsc::Sender<(PipeId, Event)>,
+    opened: mpsc::Sender<Opened>,
     waker: Waker,
 }
 
@@ -44,132 +39,92 @@ pub(crate) struct Pipes {
     pub port: u16,
     runtime: Handle,
     mailbox: Mailbox,
-    events: mpsc::Receiver<(PipeId, Event)>,
-    /// Dropping a sender closes its connection.
-    open: BTreeMap<PipeId, mpsc::Sender<Vec<u8>>>,
+    opened: mpsc::Receiver<Opened>,
+    pipes: BTreeMap<PipeId, Pipe>,
+    /// As of the last wait.
+    readable: Vec<PipeId>,
 }
 
 impl Pipes {
     pub fn listen(address: SocketAddr, runtime: &Handle, waker: Waker) -> Result<Self> {
         let _context = runtime.enter();
         let listener = nebula_service::bind_tcp("shadow copies", address)?;
-        let (sender, events) = mpsc::channel(QUEUED_FRAMES);
-        let (port, mailbox) = (listener.local_addr()?.port(), Mailbox { events: sender, waker });
+        let (sender, opened) = mpsc::channel(MAX_ACCEPTED);
+        let (port, mailbox) = (listener.local_addr()?.port(), Mailbox { opened: sender, waker });
         runtime.spawn(accept(listener, mailbox.clone()));
-        Ok(Self { port, runtime: runtime.clone(), mailbox, events, open: BTreeMap::new() })
+        Ok(Self {
+            port,
+            runtime: runtime.clone(),
+            mailbox,
+            opened,
+            pipes: BTreeMap::new(),
+            readable: Vec::new(),
+        })
     }
 
-    pub fn deliver(&mut self, now: nebula_wire::Now, worker: &mut Worker) {
-        while let Ok((pipe, event)) = self.events.try_recv() {
-            match event {
-                Event::Accepted(sender) => _ = self.open.insert(pipe, sender),
-                Event::Frame(frame) if self.open.contains_key(&pipe) => {
-                    worker.handle_pipe(now, pipe, Some(&frame))
-                }
-                Event::Closed if self.open.remove(&pipe).is_some() => worker.handle_pipe(now, pipe, None),
-                _ => {}
+    pub fn deliver(&mut self, now: Now, worker: &mut Worker) {
+        while let Ok((id, stream)) = self.opened.try_recv() {
+            if id % 2 == 1 && self.pipes.keys().filter(|id| *id % 2 == 1).count() < MAX_ACCEPTED {
+                self.pipes.insert(id, Pipe::new(now.mono));
             }
+            self.pipes.get_mut(&id).into_iter().zip([stream]).for_each(|(pipe, stream)| pipe.attach(stream));
         }
+        self.pipes.retain(|&id, pipe| {
+            if self.readable.contains(&id) {
+                pipe.read(now.mono, |frame| worker.handle_pipe(now, id, Some(frame)));
+            }
+            let Some(cause) = pipe.ending(now.mono) else { return true };
+            tracing::debug!(pipe = id, %cause, "a shadow's connection ended");
+            worker.handle_pipe(now, id, None);
+            false
+        });
     }
 
-    pub fn obey(&mut self, worker: &mut Worker) {
-        while let Some((pipe, order)) = worker.poll_pipes() {
+    pub fn obey(&mut self, now: Now, worker: &mut Worker) {
+        while let Some((id, order)) = worker.poll_pipes() {
             match order {
                 PipeOrder::Dial(address) => {
-                    let ((sender, frames), mailbox) = (mpsc::channel(QUEUED_FRAMES), self.mailbox.clone());
-                    self.open.insert(pipe, sender);
+                    self.pipes.insert(id, Pipe::new(now.mono));
+                    let mailbox = self.mailbox.clone();
                     self.runtime.spawn(async move {
                         let stream = timeout(MAX_SILENCE, TcpStream::connect(address)).await;
-                        serve(stream.unwrap_or_else(|elapsed| Err(elapsed.into())), pipe, frames, mailbox)
-                            .await;
+                        mailbox.post(id, stream.unwrap_or_else(|elapsed| Err(elapsed.into()))).await;
                     });
                 }
-                // A frame is never skipped, so a pipe with no room is closed, and the worker dials again.
                 PipeOrder::Send(frame) => {
-                    if self.open.get(&pipe).is_some_and(|sender| sender.try_send(frame).is_err()) {
-                        self.open.remove(&pipe);
-                    }
+                    self.pipes.get_mut(&id).into_iter().for_each(|pipe| pipe.queue(&frame))
                 }
-                PipeOrder::Close => _ = self.open.remove(&pipe),
+                PipeOrder::Close => self.pipes.remove(&id).into_iter().for_each(|mut pipe| pipe.write()),
             }
         }
+        self.pipes.values_mut().for_each(Pipe::write);
+    }
+
+    /// Sleeps until `socket` or a pipe has work, the waker is woken, or `timeout` has passed.
+    pub fn wait(&mut self, socket: &Socket, timeout: Duration) {
+        let attached = self.pipes.iter().filter_map(|(id, pipe)| Some((*id, pipe.descriptor()?)));
+        let (ids, mut descriptors): (Vec<PipeId>, Vec<PollFd>) = attached.unzip();
+        descriptors.push(PollFd::new(socket, PollFlags::IN));
+        nebula_transport::wait_for(&mut descriptors, &self.mailbox.waker, timeout);
+        let has_news = |(_, polled): &(PipeId, PollFd)| !(polled.revents() - PollFlags::OUT).is_empty();
+        self.readable = ids.into_iter().zip(descriptors).filter(has_news).map(|(id, _)| id).collect();
     }
 }
 
 impl Mailbox {
-    async fn post(&self, pipe: PipeId, event: Event) -> io::Result<()> {
-        self.events.send((pipe, event)).await.map_err(|_| io::ErrorKind::BrokenPipe)?;
-        self.waker.wake();
-        Ok(())
+    async fn post(&self, id: PipeId, stream: io::Result<TcpStream>) {
+        let stream = stream.and_then(|stream| stream.set_nodelay(true).and_then(|()| stream.into_std()));
+        if self.opened.send((id, stream)).await.is_ok() {
+            self.waker.wake();
+        }
     }
 }
 
 async fn accept(listener: TcpListener, mailbox: Mailbox) {
-    let places = Arc::new(Semaphore::new(MAX_ACCEPTED));
-    for pipe in (1..).step_by(2) {
-        let Ok(place) = places.clone().acquire_owned().await else { return };
-        let Ok((stream, _)) = listener.accept().await else {
-            sleep(ACCEPT_PAUSE).await;
-            continue;
-        };
-        let mailbox = mailbox.clone();
-        tokio::spawn(async move {
-            let (sender, frames) = mpsc::channel(QUEUED_FRAMES);
-            if mailbox.post(pipe, Event::Accepted(sender)).await.is_ok() {
-                serve(Ok(stream), pipe, frames, mailbox).await;
-            }
-            drop(place);
-        });
-    }
-}
-
-async fn serve(
-    stream: io::Result<TcpStream>,
-    pipe: PipeId,
-    frames: mpsc::Receiver<Vec<u8>>,
-    mailbox: Mailbox,
-) {
-    if let Ok(stream) = stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream)) {
-        let (reader, writer) = stream.into_split();
-        let mut reading = std::pin::pin!(read(reader, pipe, &mailbox));
-        let ended = tokio::select! {
-            ended = &mut reading => ended,
-            ended = write(writer, frames) => match ended {
-                // A dead worker refuses the answer to one frame while its later ones are still to be read.
-                Err(error) if error.kind() != io::ErrorKind::TimedOut => reading.await,
-                ended => ended,
-            },
-        };
-        tracing::debug!(pipe, ?ended, "a shadow's connection ended");
-    }
-    let _ = mailbox.post(pipe, Event::Closed).await;
-}
-
-async fn read(reader: OwnedReadHalf, pipe: PipeId, mailbox: &Mailbox) -> io::Result<()> {
-    let (mut reader, mut limit) = (BufReader::new(reader), MAX_GREETING_BYTES);
-    loop {
-        let length = timeout(MAX_SILENCE, reader.read_u32_le()).await??;
-        if length > std::mem::replace(&mut limit, MAX_FRAME_BYTES) {
-            return Err(io::ErrorKind::InvalidData.into());
+    for id in (1..).step_by(2) {
+        match listener.accept().await {
+            Ok((stream, _)) => mailbox.post(id, Ok(stream)).await,
+            Err(_) => sleep(ACCEPT_PAUSE).await,
         }
-        // It grows as the bytes come, so a false length reserves nothing.
-        let mut frame = Vec::with_capacity(length.min(1 << 20) as usize);
-        timeout(MAX_SILENCE, (&mut reader).take(length.into()).read_to_end(&mut frame)).await??;
-        if frame.len() < length as usize {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        mailbox.post(pipe, Event::Frame(frame)).await?;
     }
-}
-
-async fn write(mut writer: OwnedWriteHalf, mut frames: mpsc::Receiver<Vec<u8>>) -> io::Result<()> {
-    while let Some(frame) = frames.recv().await {
-        let length = (frame.len() as u32).to_le_bytes();
-        let sent = async {
-            writer.write_all(&length).await?;
-            writer.write_all(&frame).await
-        };
-        timeout(MAX_SILENCE, sent).await??;
-    }
-    Ok(())
 }

@@ -7,6 +7,7 @@ use std::sync::{LazyLock, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use nebula_api::{ToLedger, WorkerHeartbeat};
 use nebula_service::{LoopCpu, Node, NodeArgs};
 use nebula_transport::{Outbox, Socket, Waker};
 use nebula_wire::{Now, Tick};
@@ -151,8 +152,12 @@ pub fn run(game: Game, args: Args) -> Result<()> {
         }
         delay.apply(&mut outbox, |to| worker.is_worker_address(to));
         socket.send(&mut outbox);
-        pipes.obey(&mut worker);
-        while let Some(message) = worker.poll_ledger() {
+        pipes.obey(now, &mut worker);
+        while let Some(mut message) = worker.poll_ledger() {
+            // It has the time from before the tick, so a long tick would pass for a slow clock.
+            if let ToLedger::WorkerHeartbeat(WorkerHeartbeat { clock: Some(clock), .. }) = &mut message {
+                *clock = Tick::at(Now::real().wall).0.max(*clock);
+            }
             node.send(message);
         }
         if finished {
@@ -174,7 +179,7 @@ pub fn run(game: Game, args: Args) -> Result<()> {
         }
         let wake_at =
             delay.held.front().map_or(worker.next_timeout(), |(due, ..)| worker.next_timeout().min(*due));
-        nebula_transport::wait(&[&socket], &waker, wake_at.saturating_duration_since(Now::real().mono));
+        pipes.wait(&socket, wake_at.saturating_duration_since(Now::real().mono));
     }
 }
 

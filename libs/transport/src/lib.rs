@@ -32,4 +32,4 @@ pub use inbox::{Delivery, DisconnectReason, Event, Inbox};
 pub use outbox::Outbox;
 pub use packet::{INITIAL_MTU, MAX_DATAGRAM};
 pub use rate::{Bucket, Rate};
-pub use socket::{Socket, Waker, readable, wait};
+pub use socket::{Socket, Waker, readable, wait, wait_for};

@@ -19,7 +19,7 @@ use linux::Backend;
 use portable::Backend;
 use rustix::io::Errno;
 use socket2::{Domain, Type};
-pub use wait::{Waker, readable, wait};
+pub use wait::{Waker, readable, wait, wait_for};
 
 use crate::{MAX_DATAGRAM, Outbox};
 

@@ -29,12 +29,16 @@ impl Waker {
 
 /// Sleeps until a socket is readable, the waker is woken, a signal arrives, or `timeout` has passed.
 pub fn wait(sockets: &[&Socket], waker: &Waker, timeout: Duration) {
+    wait_for(&mut sockets.iter().map(|socket| PollFd::new(*socket, PollFlags::IN)).collect(), waker, timeout);
+}
+
+/// As [`wait`], for any descriptors, which afterwards say what they are ready for.
+pub fn wait_for<'a>(descriptors: &mut Vec<PollFd<'a>>, waker: &'a Waker, timeout: Duration) {
     let mut reader = &waker.0.0;
-    let mut descriptors = vec![PollFd::new(reader, PollFlags::IN)];
-    descriptors.extend(sockets.iter().map(|socket| PollFd::new(*socket, PollFlags::IN)));
+    descriptors.push(PollFd::new(reader, PollFlags::IN));
     // Returning early is always allowed, so an error needs no handling.
-    let _ = poll(&mut descriptors, Timespec::try_from(timeout).ok().as_ref());
-    if !descriptors[0].revents().is_empty() {
+    let _ = poll(descriptors, Timespec::try_from(timeout).ok().as_ref());
+    if descriptors.pop().is_some_and(|woken| !woken.revents().is_empty()) {
         let _ = reader.read(&mut [0; 1024]);
     }
 }
