@@ -18,6 +18,7 @@ mod player;
 mod puppet;
 mod raw;
 mod seat;
+mod usage;
 
 pub use control::Backup;
 pub use harness::{Harness, Rig, Tester};
@@ -27,3 +28,4 @@ pub use player::{Player, Sighting};
 pub use puppet::Puppet;
 pub use raw::{RawClient, Received};
 pub use seat::{Brain, Seat};
+pub use usage::{ProcessUsage, Usage};

@@ -5,6 +5,7 @@ mod faults;
 
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use nebula::{EntityId, EntityRef, Game, Safeguards, Worker};
@@ -13,6 +14,7 @@ use nebula_auth::Keyring;
 use nebula_controlplane::Ledger;
 use nebula_gateway::{Gateway, Options, Outboxes};
 use nebula_operator::{Action, Desired, Instance, Phase};
+use nebula_wire::glam::DAffine3;
 use nebula_wire::{Now, Role, Tick, mix};
 use nebula_world::WorldSpec;
 use prometheus::Registry;
@@ -22,7 +24,7 @@ use crate::control::Control;
 use crate::network::{Kind, Network, host, identify};
 use crate::node::{CERTIFICATE, MESH_PORT, Node, Process};
 use crate::seat::Seated;
-use crate::{Player, Puppet, RawClient};
+use crate::{Player, Puppet, RawClient, Usage};
 
 const STEP: Duration = Duration::from_millis(1);
 /// How long anything that a test waits for may take.
@@ -44,6 +46,8 @@ pub struct Setup {
     pub start: Tick,
     /// Larger datagrams are lost.
     pub mtu: usize,
+    /// Times the cores for [`Sim::take_usage`], and decides nothing. The default stands still.
+    pub stopwatch: fn() -> Duration,
 }
 
 impl Default for Setup {
@@ -61,6 +65,7 @@ impl Default for Setup {
             safeguards: Safeguards::default(),
             start: Tick(2_000_000_000),
             mtu: 1472,
+            stopwatch: || Duration::ZERO,
         }
     }
 }
@@ -94,6 +99,9 @@ pub struct Sim {
     nodes: Vec<Node>,
     pipes: crate::pipes::Pipes,
     control: Control,
+    control_time: Duration,
+    /// Where the containers of a world lie, which every client is told.
+    frames: (WorldSpec, Arc<[DAffine3]>),
     checker: Checker,
     checked: Tick,
     out: Outboxes,
@@ -117,6 +125,8 @@ impl Sim {
                 Desired::new(setup.world.clone(), setup.workers, setup.warm),
                 setup.seed,
             ),
+            control_time: Duration::ZERO,
+            frames: Default::default(),
             checker: Checker::default(),
             checked: setup.start,
             out: Outboxes::default(),
@@ -173,20 +183,28 @@ impl Sim {
                 _ => {}
             }
         }
-        for node in &mut self.nodes {
+        let stopwatch = self.setup.stopwatch;
+        let turn = |node: &mut Node| {
             let _span = tracing::info_span!("process", id = node.id).entered();
-            let said = node.turn(node.time(now), &mut self.network, &mut self.out);
+            node.turn(node.time(now), &mut self.network, &mut self.out, stopwatch)
+        };
+        let said: Vec<_> = self.nodes.iter_mut().map(turn).collect();
+        self.pipes.turn(now, &mut self.nodes, &self.network, stopwatch);
+        self.players.iter_mut().for_each(|player| player.turn(now, &mut self.network));
+        self.seats.iter_mut().for_each(|seated| seated.turn(now, &mut self.network));
+        self.raw.iter_mut().for_each(|client| client.turn(now, &mut self.network));
+
+        let started = stopwatch();
+        for (node, said) in self.nodes.iter_mut().zip(said) {
             self.control.hear(now, node, said);
             if !node.is_alive() {
                 let exited = self.control.instances.iter_mut().filter(|instance| instance.id == node.id);
                 exited.for_each(|instance| instance.phase = Phase::Exited);
             }
         }
-        self.pipes.turn(now, &mut self.nodes, &self.network);
-        self.players.iter_mut().for_each(|player| player.turn(now, &mut self.network));
-        self.seats.iter_mut().for_each(|seated| seated.turn(now, &mut self.network));
-        self.raw.iter_mut().for_each(|client| client.turn(now, &mut self.network));
-        for action in self.control.turn(now, &mut self.nodes) {
+        let actions = self.control.turn(now, &mut self.nodes);
+        self.control_time += stopwatch() - started;
+        for action in actions {
             match action {
                 Action::Start { pool, id } if !self.setup.puppets => self.start_worker(pool, id),
                 Action::Stop { id } if self.is_alive(&id) => self.terminate(&id),
@@ -263,6 +281,19 @@ impl Sim {
     /// The sum of the series that have this label value.
     pub fn labelled(&self, name: &str, label: &str) -> u64 {
         self.nodes.iter().filter_map(|node| node.metric(name, Some(label))).sum()
+    }
+
+    /// What the running processes have used since the last call.
+    pub fn take_usage(&mut self) -> Usage {
+        let mut usage = Usage { control: std::mem::take(&mut self.control_time), ..Usage::default() };
+        for node in &mut self.nodes {
+            match (&node.process, std::mem::take(&mut node.usage)) {
+                (Process::Worker(_), used) => usage.workers.push(used),
+                (Process::Gateway(_), used) => usage.gateways.push(used),
+                _ => {}
+            }
+        }
+        usage
     }
 
     /// What workers and gateways have discarded for a reason.

@@ -14,8 +14,8 @@ use nebula_transport::ServerIdentity;
 use nebula_wire::Now;
 use prometheus::Registry;
 
-use crate::Puppet;
 use crate::network::{Datagram, Network};
+use crate::{ProcessUsage, Puppet};
 
 pub(crate) const CLIENT_PORT: u16 = 7000;
 pub(crate) const MESH_PORT: u16 = 7100;
@@ -59,6 +59,7 @@ pub(crate) struct Node {
     pub is_condemned: bool,
     pub fall: Option<Fall>,
     pub has_left_empty: bool,
+    pub usage: ProcessUsage,
 }
 
 impl Node {
@@ -80,6 +81,7 @@ impl Node {
             is_condemned: false,
             fall: None,
             has_left_empty: false,
+            usage: ProcessUsage::default(),
         }
     }
 
@@ -94,7 +96,13 @@ impl Node {
     }
 
     /// One turn of the process's loop, if it has anything to do. Returns what it says to the ledger.
-    pub fn turn(&mut self, now: Now, network: &mut Network, out: &mut Outboxes) -> Vec<ToLedger> {
+    pub fn turn(
+        &mut self,
+        now: Now,
+        network: &mut Network,
+        out: &mut Outboxes,
+        stopwatch: fn() -> Duration,
+    ) -> Vec<ToLedger> {
         let is_due = match &self.process {
             _ if self.frozen => return Vec::new(),
             Process::Worker(worker) => worker.next_timeout() <= now.mono,
@@ -105,6 +113,7 @@ impl Node {
         if !is_due && self.datagrams.is_empty() && self.from_ledger.is_empty() {
             return Vec::new();
         }
+        let started = stopwatch();
         let (datagrams, events) = (self.datagrams.drain(..), self.from_ledger.drain(..));
         let (said, finished) = match &mut self.process {
             Process::Worker(worker) => {
@@ -150,6 +159,8 @@ impl Node {
             Process::Puppet(puppet) => (puppet.turn(now, datagrams, events, &mut out.workers), false),
             Process::Exited => (Vec::new(), false),
         };
+        self.usage.busy += stopwatch() - started;
+        self.usage.count(out);
         network.send(now.mono, SocketAddr::new(self.host, MESH_PORT), &mut out.workers);
         network.send(now.mono, SocketAddr::new(self.host, CLIENT_PORT), &mut out.clients);
         if finished {

@@ -1,7 +1,7 @@
 //! The streams between workers and their shadows, in place of TCP: late at times, and never lossy.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nebula::{PipeId, PipeOrder};
 use nebula_wire::Now;
@@ -27,7 +27,7 @@ pub(crate) struct Pipes {
 }
 
 impl Pipes {
-    pub fn turn(&mut self, now: Now, nodes: &mut [Node], network: &Network) {
+    pub fn turn(&mut self, now: Now, nodes: &mut [Node], network: &Network, stopwatch: fn() -> Duration) {
         let arrival = now.mono + network.between_workers.latency + network.between_workers.jitter;
         for (number, node) in nodes.iter_mut().enumerate() {
             let Process::Worker(worker) = &mut node.process else { continue };
@@ -41,6 +41,7 @@ impl Pipes {
                         }
                     }
                     (PipeOrder::Send(frame), Some(flow)) if !flow.is_closed => {
+                        node.usage.on_pipes += frame.len();
                         flow.frames.push_back((arrival, Some(frame)))
                     }
                     (PipeOrder::Close, Some(flow)) => flow.close(arrival),
@@ -59,7 +60,7 @@ impl Pipes {
             }
             let is_blocked = nodes[to].frozen || network.is_cut(nodes[*from].host, nodes[to].host);
 
-            let Process::Worker(worker) = &mut nodes[to].process else {
+            let Node { process: Process::Worker(worker), usage, .. } = &mut nodes[to] else {
                 // Its writer can still read what the dead sent.
                 flow.frames.clear();
                 return !flow.is_closed;
@@ -67,7 +68,9 @@ impl Pipes {
             while let Some((_, frame)) = flow.frames.pop_front_if(|(at, _)| !is_blocked && *at <= now.mono) {
                 // An end that has closed hears no more.
                 if writing.contains(&flow.to) {
+                    let started = stopwatch();
                     worker.handle_pipe(now, pipe, frame.as_deref());
+                    usage.busy += stopwatch() - started;
                     told.extend(frame.is_none().then_some(flow.to));
                 }
             }

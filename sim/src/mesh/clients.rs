@@ -73,10 +73,14 @@ impl Sim {
         let gateways = self.nodes.iter().filter(|node| matches!(node.process, Process::Gateway(_)));
         let mut config =
             Config::new(gateways.map(|node| SocketAddr::new(node.host, CLIENT_PORT)).collect(), "player");
-        let world = self.world();
-        let frames = world.containers().iter().map(|container| container.frame);
-        config.static_frames =
-            frames.map(|frame| DAffine3::from_rotation_translation(frame.rotation, frame.origin)).collect();
+        if let Some(spec) = self.control.desired.world.as_ref().filter(|spec| **spec != self.frames.0) {
+            let world = self.world();
+            let frames = world.containers().iter().map(|container| container.frame);
+            let frames =
+                frames.map(|frame| DAffine3::from_rotation_translation(frame.rotation, frame.origin));
+            self.frames = (spec.clone(), frames.collect());
+        }
+        config.static_frames = self.frames.1.clone();
         configure(&mut config);
         Client::new(config, self.now, self.next_random())
     }
