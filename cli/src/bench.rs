@@ -1,18 +1,24 @@
 //! `nebula-mesh bench`: the benchmarks in docs/performance.md.
 
+mod breadth;
+mod capacity;
 mod clients;
 mod compare;
 mod entities;
 mod failover;
+mod idle;
+mod leases;
 mod ledger;
 mod live;
 mod mesh;
 mod plan;
 mod reassign;
 mod restore;
+mod scale;
 mod scopes;
 mod seams;
 mod ship;
+mod spending;
 mod split;
 
 use std::fmt::Display;
@@ -66,6 +72,16 @@ enum Case {
     Split(split::Args),
     /// Time the control plane on a crowd that joins at once
     Ledger(ledger::Args),
+    /// Measure the control plane of a large mesh, and time a lease change to its last watcher
+    Leases(leases::Args),
+    /// Measure what `dev` costs while nobody plays
+    Idle(idle::Args),
+    /// Play with thousands of fighters in the simulator, and report each worker's links and traffic
+    Scale(scale::Args),
+    /// Find how many fighting players this machine holds, and what each thousand costs
+    Capacity(capacity::Args),
+    /// Time each feature at a tenth of its usual size, at that size and at ten times it
+    Breadth(breadth::Args),
     /// Time a storm of encrypted joins on one gateway
     Join(clients::JoinArgs),
     /// Time how long clients go without state when their gateway is drained
@@ -100,6 +116,11 @@ pub fn run(Args { json, case }: Args) -> Result<()> {
         Case::Move(args) => print(&reassign::run(args)?, json),
         Case::Split(args) => print(&split::run(args)?, json),
         Case::Ledger(args) => print(&ledger::run(args)?, json),
+        Case::Leases(args) => print(&leases::run(args)?, json),
+        Case::Idle(args) => print(&idle::run(args)?, json),
+        Case::Scale(args) => print(&scale::run(args)?, json),
+        Case::Capacity(args) => print(&capacity::run(args)?, json),
+        Case::Breadth(args) => print(&breadth::run(args)?, json),
         Case::Join(args) => print(&clients::join_storm(args)?, json),
         Case::GatewayDrain(args) => print(&clients::lose_gateway(args, Signal::TERM)?, json),
         Case::GatewayKill(args) => print(&clients::lose_gateway(args, Signal::KILL)?, json),

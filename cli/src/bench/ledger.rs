@@ -1,15 +1,18 @@
 //! How long the control plane takes to admit and place a crowd that joins at once.
 
 use std::fmt;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use nebula_api::{FromLedger, GatewayRegistration, Link, LinkEvent, ToLedger, WorkerRegistration};
+use anyhow::{Context, Result, bail, ensure};
+use nebula_api::{
+    Client, ControlPlaneUrl, FromLedger, GatewayRegistration, Link, LinkEvent, ToLedger, WorkerRegistration,
+};
 use nebula_auth::Keyring;
 use serde::Serialize;
+use tempfile::TempDir;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::live::{Running, this_program};
 use crate::block_on;
@@ -48,40 +51,70 @@ impl fmt::Display for Report {
     }
 }
 
-pub fn run(Args { players, rounds, database_url }: Args) -> Result<Report> {
-    let directory = tempfile::tempdir()?;
-    let database_url =
-        database_url.unwrap_or_else(|| format!("sqlite://{}/ledger.db", directory.path().display()));
-    let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-    let token = hex::encode(rand::random::<[u8; 32]>());
-    let mut command = this_program("controlplane")?;
-    // The stand-in worker and gateway send no heartbeats.
-    command.args(["--listen", &address.to_string(), "--metrics-listen=127.0.0.1:0", "--lifetime-ms=600000"]);
-    command
-        .env("NEBULA_DATABASE_URL", database_url)
-        .env("NEBULA_MESH_TOKEN", &token)
-        .env("NEBULA_LOG", "warn");
-    let _control_plane = Running(command.env_remove("NEBULA_MESH_TOKEN_FILE").spawn()?);
+/// A control plane on its own, in a child process.
+pub struct ControlPlane {
+    process: Running,
+    _directory: TempDir,
+    pub address: SocketAddr,
+    pub url: ControlPlaneUrl,
+    pub token: String,
+    pub client: Client,
+}
 
+impl ControlPlane {
+    /// Returns once it leads.
+    pub async fn start(database_url: Option<String>, flags: &[&str]) -> Result<Self> {
+        let directory = tempfile::tempdir()?;
+        let database_url =
+            database_url.unwrap_or_else(|| format!("sqlite://{}/ledger.db", directory.path().display()));
+        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        let token = hex::encode(rand::random::<[u8; 32]>());
+        let mut command = this_program("controlplane")?;
+        command.args(["--listen", &address.to_string(), "--metrics-listen=127.0.0.1:0"]).args(flags);
+        command
+            .env("NEBULA_DATABASE_URL", database_url)
+            .env("NEBULA_MESH_TOKEN", &token)
+            .env("NEBULA_LOG", "warn");
+        let mut process = Running(command.env_remove("NEBULA_MESH_TOKEN_FILE").spawn()?);
+        let url: ControlPlaneUrl = format!("http://{address}").parse().map_err(anyhow::Error::msg)?;
+        let (client, deadline) = (Client::new(url.clone(), &token), Instant::now() + PATIENCE);
+        while client.status().await.is_err() {
+            ensure!(
+                process.0.try_wait()?.is_none() && Instant::now() < deadline,
+                "the control plane did not start"
+            );
+            sleep(Duration::from_millis(10)).await;
+        }
+        Ok(Self { process, _directory: directory, address, url, token, client })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.0.id()
+    }
+}
+
+pub fn worker_registration(id: String, udp: SocketAddr) -> ToLedger {
+    ToLedger::RegisterWorker(WorkerRegistration {
+        id,
+        incarnation: rand::random(),
+        resuming: false,
+        pool: "default".to_owned(),
+        node: None,
+        udp,
+        probe: None,
+        pawns: Vec::new(),
+        schema: Default::default(),
+    })
+}
+
+pub fn run(Args { players, rounds, database_url }: Args) -> Result<Report> {
     block_on(async {
-        let url: nebula_api::ControlPlaneUrl =
-            format!("http://{address}").parse().map_err(anyhow::Error::msg)?;
-        let token = watch::channel(Keyring::parse(&token)?).1;
-        let open = || Link::open(url.clone(), token.clone(), || {});
+        // The stand-in worker and gateway send no heartbeats.
+        let plane = ControlPlane::start(database_url, &["--lifetime-ms=600000"]).await?;
+        let token = watch::channel(Keyring::parse(&plane.token)?).1;
+        let open = || Link::open(plane.url.clone(), token.clone(), || {});
         let (incarnation, resuming, probe) = (rand::random(), false, None);
-        let (id, pool, pawns) = (WORKER.to_owned(), "default".to_owned(), Vec::new());
-        let worker = WorkerRegistration {
-            id,
-            incarnation,
-            resuming,
-            pool,
-            node: None,
-            udp: address,
-            probe,
-            pawns,
-            schema: Default::default(),
-        };
-        let _worker = register(open(), ToLedger::RegisterWorker(worker)).await?;
+        let _worker = register(open(), worker_registration(WORKER.to_owned(), plane.address)).await?;
         let gateway = GatewayRegistration {
             id: "bench-gateway".to_owned(),
             incarnation,

@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
 
+use super::spending::{self, ByRole, Spending};
+
 const PATIENCE: Duration = Duration::from_secs(120);
 const POLL_EVERY: Duration = Duration::from_millis(5);
 
@@ -25,7 +27,7 @@ impl Drop for Running {
 
 pub struct LiveMesh {
     bots: Vec<Running>,
-    _dev: Running,
+    dev: Running,
     pub directory: TempDir,
     pub client: Client,
     http: reqwest::Client,
@@ -46,7 +48,6 @@ impl LiveMesh {
         environment: &[(&str, impl ToString)],
         args: &[&str],
     ) -> Result<Self> {
-        let resource = |kind, spec| json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": "default"}, "spec": spec});
         let directory = tempfile::tempdir()?;
         let file = directory.path().join("mesh.yaml");
         std::fs::write(
@@ -78,12 +79,12 @@ impl LiveMesh {
         let client =
             Client::new(manifest.control_plane.parse().map_err(anyhow::Error::msg)?, &manifest.token);
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build()?;
-        Ok(Self { bots: Vec::new(), _dev: dev, directory, client, http })
+        Ok(Self { bots: Vec::new(), dev, directory, client, http })
     }
 
     /// Kills every process, and gives the directory once the control plane no longer answers.
     pub async fn kill(self) -> Result<TempDir> {
-        let Self { _dev: dev, directory, client, .. } = self;
+        let Self { dev, directory, client, .. } = self;
         drop(dev);
         while client.status().await.is_ok() {
             sleep(POLL_EVERY).await;
@@ -94,6 +95,18 @@ impl LiveMesh {
 
     pub fn manifest(&self) -> Result<DevManifest> {
         read_manifest(&self.directory)
+    }
+
+    /// `dev` stands for itself and for any child that is not in the manifest.
+    pub fn spending(&self) -> Result<ByRole> {
+        let (listed, mut roles) = (self.manifest()?.processes, ByRole::new());
+        for pid in spending::children_of(self.dev.0.id())?.into_iter().chain([self.dev.0.id()]) {
+            let role =
+                listed.iter().find(|process| process.pid == pid).map_or("dev", |process| &process.role);
+            let spent = roles.entry(role.to_owned()).or_default();
+            *spent = spent.plus(&Spending::of(pid)?);
+        }
+        Ok(roles)
     }
 
     pub fn add_bots(&mut self, count: u32) -> Result<()> {
@@ -140,6 +153,10 @@ impl LiveMesh {
         }
         Ok(totals)
     }
+}
+
+pub fn resource(kind: &str, spec: Value) -> Value {
+    json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": "default"}, "spec": spec})
 }
 
 pub fn this_program(subcommand: &str) -> Result<Command> {

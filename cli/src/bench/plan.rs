@@ -113,7 +113,8 @@ fn median<S, T>(mut prepare: impl FnMut() -> S, work: impl Fn(&mut S) -> T) -> (
     (time.as_secs_f64() * 1000.0, result)
 }
 
-fn operator_step(world: &WorldSpec, workers: u16, owner_of: impl Fn(usize) -> Option<usize>) -> f64 {
+/// In milliseconds.
+pub fn operator_step(world: &WorldSpec, workers: u16, owner_of: impl Fn(usize) -> Option<usize>) -> f64 {
     let name = |worker: usize| format!("default-{worker:05}");
     let worker = |index: u16| WorkerRow {
         id: name(index.into()),

@@ -13,20 +13,21 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::live::LiveMesh;
+use super::spending;
 
 const CELL_METRES: f64 = 40.0;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u32).range(1..=2_000_000))]
-    entities: u32,
+    pub entities: u32,
     #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u32).range(1..=65_000))]
-    containers: u32,
+    pub containers: u32,
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..=64))]
-    workers: u32,
+    pub workers: u32,
     /// An empty Postgres database to fill [default: SQLite, in a temporary directory]
     #[arg(long, env = "NEBULA_BENCH_DATABASE_URL", hide_env_values = true, value_name = "URL")]
-    database_url: Option<String>,
+    pub database_url: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -48,6 +49,9 @@ pub struct Report {
     restored_seconds: f64,
     /// Until the store also names the new workers as their holders.
     saved_again_seconds: f64,
+    /// Processor time of the whole mesh, without Postgres: to make and save the world, and to restore and save it again.
+    pub first_cpu_seconds: f64,
+    pub second_cpu_seconds: f64,
     skipped_ticks: f64,
     missed_heartbeats: f64,
     workers_declared_dead: f64,
@@ -101,6 +105,7 @@ async fn measure(Args { entities, containers, workers, database_url }: Args) -> 
     mesh.until("the world to fill", is_whole).await?;
     until_saved(&mesh, entities).await?;
 
+    let first_cpu_seconds = spending::total(&mesh.spending()?).cpu;
     let directory = mesh.kill().await?;
     let started = Instant::now();
     let mesh = LiveMesh::launch(directory, &environment, &flags).await?;
@@ -112,6 +117,7 @@ async fn measure(Args { entities, containers, workers, database_url }: Args) -> 
     until_saved(&mesh, entities).await?;
     let saved_again_seconds = started.elapsed().as_secs_f64();
 
+    let second_cpu_seconds = spending::total(&mesh.spending()?).cpu;
     let [restored, skipped_ticks] =
         mesh.worker_totals(["nebula_worker_restores_total", "nebula_worker_skipped_ticks_total"]).await?;
     ensure!(restored == f64::from(entities), "of {entities} entities, {restored} were restored");
@@ -123,6 +129,8 @@ async fn measure(Args { entities, containers, workers, database_url }: Args) -> 
         leased_seconds,
         restored_seconds,
         saved_again_seconds,
+        first_cpu_seconds,
+        second_cpu_seconds,
         skipped_ticks,
         workers_declared_dead: deaths - deaths_before,
     })

@@ -64,13 +64,13 @@ struct Size {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Latency {
+pub struct Latency {
     median_ms: f64,
     p99_ms: f64,
 }
 
 impl Latency {
-    fn of(mut times: Vec<Duration>) -> Self {
+    pub fn of(mut times: Vec<Duration>) -> Self {
         times.sort_unstable();
         let at =
             |quantile: f64| times[((times.len() - 1) as f64 * quantile).ceil() as usize].as_secs_f64() * 1e3;
