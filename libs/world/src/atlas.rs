@@ -129,7 +129,7 @@ impl Atlas {
     pub fn get(&self, container: ContainerRef) -> Option<&Container> {
         match container {
             ContainerRef::Static(index) => self.world().containers().get(usize::from(index)),
-            _ => self.entry(container).map(|entry| entry.source.container()),
+            _ => self.get_runtime(container),
         }
     }
 
@@ -236,6 +236,12 @@ impl Atlas {
         let found =
             self.view(self.scope_of(current)).zip(self.get(current)).filter(|_| self.is_live(current));
         found.map_or(0.0, |(view, container)| view.room_in(current, container, point))
+    }
+
+    /// Apart from [`Atlas::get`], so that the usual case is inlined.
+    #[inline(never)]
+    fn get_runtime(&self, container: ContainerRef) -> Option<&Container> {
+        self.entry(container).map(|entry| entry.source.container())
     }
 
     fn authored_at(&self, scope: u64, index: ContainerIndex) -> Option<ContainerRef> {

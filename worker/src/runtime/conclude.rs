@@ -11,6 +11,7 @@ use crate::stage::Vantage;
 /// What has to wait until every entity outside a carrier has been seen to. The lists are kept for their memory.
 #[derive(Default)]
 pub(crate) struct Loose {
+    followed: Vec<usize>,
     riders: Vec<Rider>,
     /// Cohesion group and net id.
     grouped: Vec<(u32, u64)>,
@@ -35,10 +36,12 @@ impl Worker {
         let mut next = 0;
         while let Some(index) = self.entities.owned.next_active(next) {
             next = index + 1;
-            if !self.follow_routine(index, tick, world) {
+            if !self.follow_routine(index, tick, world, &mut loose.followed) {
                 self.look_over(now, index, tick, world, &mut loose);
             }
         }
+
+        self.publish_routines(&mut loose.followed, tick);
 
         loose.riders.sort_unstable();
         for rider in 0..loose.riders.len() {

@@ -49,7 +49,7 @@ pub(crate) struct Ties {
     pub region: Option<u64>,
     pub sent: SentPose,
     /// None if clients get none of its fields.
-    pub fields: Option<Box<PublishedFields>>,
+    pub fields: Option<PublishedFields>,
     pub watchers: Watchers,
     pub band: Band,
     pub stay: Stay,
@@ -79,7 +79,7 @@ impl Entity {
                 calls: Vec::new(),
                 region: None,
                 sent: SentPose::new(body.transform),
-                fields: body.prefab.shares_fields.then(Box::default),
+                fields: body.prefab.shares_fields.then(Default::default),
                 watchers: Watchers::default(),
                 band: Band::default(),
                 stay: Stay::default(),

@@ -8,6 +8,8 @@ use nebula_wire::{
     MapEntry, Message, SyncAudience, SyncChunk, SyncChunks, Tick, Writer,
 };
 
+use smallvec::SmallVec;
+
 use super::{Entity, snapshot};
 use crate::sdk::PrefabInfo;
 use crate::sdk::erased::AnyState;
@@ -19,7 +21,7 @@ const KEYFRAME_TICKS: u64 = 30;
 /// The fields as gateways last heard them.
 #[derive(Default)]
 pub(crate) struct PublishedFields {
-    pub vars: Vec<u8>,
+    pub vars: SmallVec<[u8; 32]>,
     synced: Vec<Synced>,
     pub audience_generation: u32,
     is_frozen: bool,
@@ -29,7 +31,7 @@ struct Synced {
     behavior: u8,
     audience: Audience,
     sequenced: bool,
-    data: Vec<u8>,
+    data: SmallVec<[u8; 32]>,
     members: Vec<u64>,
     due: bool,
 }
@@ -47,7 +49,7 @@ impl Synced {
 impl PublishedFields {
     /// For another build's prefab, whose variables this build cannot write.
     pub fn frozen(vars: &[u8]) -> Self {
-        Self { vars: vars.to_vec(), is_frozen: true, ..Self::default() }
+        Self { vars: vars.into(), is_frozen: true, ..Self::default() }
     }
 
     pub fn keyframes<'b>(&self, scratch: &'b mut Vec<u8>) -> Result<&'b [u8], EncodeError> {
@@ -89,7 +91,7 @@ impl PublishedFields {
                     behavior,
                     audience,
                     sequenced,
-                    data: Vec::new(),
+                    data: SmallVec::new(),
                     members: Vec::new(),
                     due: false,
                 });
@@ -111,10 +113,12 @@ impl PublishedFields {
 }
 
 /// Copies `new` over `held`, and returns whether they differed.
-fn update(held: &mut Vec<u8>, new: &[u8]) -> bool {
-    let differs = held != new;
+#[inline]
+fn update(held: &mut SmallVec<[u8; 32]>, new: &[u8]) -> bool {
+    let differs = **held != *new;
     if differs {
-        new.clone_into(held);
+        held.clear();
+        held.extend_from_slice(new);
     }
     differs
 }

@@ -4,6 +4,8 @@
 //! while it stays within a leash, so until then a tick only records and publishes it. A sleeper that needs nothing
 //! more is parked, and no tick visits it. Whatever else could change an answer rouses the entities concerned.
 
+use std::hint::black_box;
+
 use nebula_wire::glam::{DVec3, Vec3};
 use nebula_wire::{ContainerRef, Grid, Tick, Transform};
 use nebula_world::Atlas;
@@ -13,6 +15,8 @@ use crate::stage::Space;
 
 /// An entity that has not run, and is not parked, is still looked over this often.
 const IDLE_TICKS: u64 = 14;
+/// How many entities are published together.
+const BATCH: usize = 32;
 /// A leash allows for this much more speed, as a factor and then in metres a second.
 const SPEED_ALLOWANCE: (f32, f32) = (1.25, 1.0);
 /// Keeps a leash's edge inside the answer's, whatever the rounding.
@@ -81,9 +85,15 @@ impl Worker {
         }
     }
 
-    /// Ends the tick for an entity that need not be looked over. Returns whether it was one.
+    /// Ends the tick for an entity that need not be looked over, and returns whether it was one. It may be left in `followed`, to be published.
     #[inline]
-    pub(super) fn follow_routine(&mut self, index: usize, tick: Tick, world: &Atlas) -> bool {
+    pub(super) fn follow_routine(
+        &mut self,
+        index: usize,
+        tick: Tick,
+        world: &Atlas,
+        followed: &mut Vec<usize>,
+    ) -> bool {
         let entity = self.entities.owned.undisturbed(index);
         let Attention::Routine(leash) = &entity.attention else { return false };
         if !entity.touched {
@@ -96,17 +106,33 @@ impl Worker {
         entity.body.record(tick, world);
         entity.note_changes();
         if is_followed {
-            self.publish_routine(index, tick);
+            followed.push(index);
+            if followed.len() == BATCH {
+                self.publish_routines(followed, tick);
+            }
         }
         true
     }
 
-    fn publish_routine(&mut self, index: usize, tick: Tick) {
-        let entity = self.entities.owned.undisturbed(index);
-        let fields = fields::publish(entity, tick, &mut self.links, &mut self.scratch);
-        self.publish_pose(index, tick);
-        let ghosts = self.update_ghosts(index, tick);
-        self.note_oversized(index, fields.and(ghosts));
+    pub(super) fn publish_routines(&mut self, followed: &mut Vec<usize>, tick: Tick) {
+        // Ties are seldom in the cache. Read together, their misses overlap.
+        for Entity { ties, .. } in followed.iter().map(|index| &self.entities.owned[*index]) {
+            let vars = ties.fields.as_ref().map(|fields| fields.vars.len());
+            black_box((
+                ties.watchers.holding.is_empty(),
+                ties.sent.transform.position.x,
+                ties.sent.is_final(),
+                vars,
+                ties.band.next_survey,
+            ));
+        }
+        for index in followed.drain(..) {
+            let entity = self.entities.owned.undisturbed(index);
+            let fields = fields::publish(entity, tick, &mut self.links, &mut self.scratch);
+            self.publish_pose(index, tick);
+            let ghosts = self.update_ghosts(index, tick);
+            self.note_oversized(index, fields.and(ghosts));
+        }
     }
 
     /// Follows looking an entity over. `position` is in its scope.

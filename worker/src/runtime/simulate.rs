@@ -175,7 +175,7 @@ impl Worker {
             self.run_waiting_calls(index);
         }
         if is_due && !self.entities.owned[index].despawned {
-            self.run_awake(index, world, |state, scene| state.run_tick(scene));
+            self.run_awake(index, world, |state, mut scene| state.run_tick(&mut scene));
         }
     }
 

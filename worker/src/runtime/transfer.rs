@@ -161,7 +161,7 @@ impl Worker {
             entity.inputs = Some(Box::new(Inputs::load(transfer.pending_inputs, last_tick)?));
         }
         if entity.body.prefab.is_stranger() {
-            entity.ties.fields = Some(Box::new(PublishedFields::frozen(spawn.vars)));
+            entity.ties.fields = Some(PublishedFields::frozen(spawn.vars));
         }
         if let Some(fields) = &mut entity.ties.fields {
             // An audience may change before it is first published here, and a gateway must not use the old one.

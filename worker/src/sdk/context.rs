@@ -44,6 +44,7 @@ impl<'a, P: Prefab> Context<'a, P> {
     }
 
     /// The length of this tick, which is longer for an entity with an interval.
+    #[inline]
     pub fn seconds(&self) -> f32 {
         f32::from(self.entity().interval) * TICK_SECONDS
     }

@@ -15,7 +15,7 @@ pub(crate) trait AnyState: Any + Send {
     fn write_vars(&mut self, w: &mut Writer<'_>);
     fn save(&mut self, w: &mut Writer<'_>);
     fn load(&mut self, bytes: &[u8], foreign: &mut Vec<u8>) -> Result<(), DecodeError>;
-    fn run_tick(&mut self, scene: Scene<'_>);
+    fn run_tick(&mut self, scene: &mut Scene<'_>);
     fn run_restored(&mut self, scene: Scene<'_>);
     fn turn(&mut self, by: Quat);
     fn admits_rider(&self, rider: EntityRef<'_>) -> bool;
@@ -49,8 +49,8 @@ impl<P: Prefab> AnyState for P {
         load_fields(self, bytes, foreign)
     }
 
-    fn run_tick(&mut self, scene: Scene<'_>) {
-        self.tick(&mut Context::new(scene));
+    fn run_tick(&mut self, scene: &mut Scene<'_>) {
+        self.tick(&mut Context::new(scene.reborrow()));
     }
 
     fn run_restored(&mut self, scene: Scene<'_>) {

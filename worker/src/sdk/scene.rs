@@ -33,6 +33,7 @@ pub struct Scene<'a> {
 }
 
 impl<'a> Scene<'a> {
+    #[inline]
     pub fn tick(&self) -> Tick {
         self.tick
     }
@@ -58,12 +59,14 @@ impl<'a> Scene<'a> {
         self.vantage().space(self.space_id()).frame
     }
 
+    #[inline]
     pub fn is_aboard(&self) -> bool {
         self.space_id() != 0
     }
 
     /// From 0 up to 1. In an entity's tick it depends only on the entity and the tick, so it replays, and a
     /// client can foresee it. In a handler it is different for every call.
+    #[inline]
     pub fn random(&mut self) -> f32 {
         self.random = mix(self.random);
         (self.random >> 40) as f32 / (1 << 24) as f32
@@ -128,6 +131,7 @@ impl<'a> Scene<'a> {
 
     /// # Panics
     /// If the game has no [resource](Game::resource) of that type.
+    #[inline]
     pub fn resource<T: Any>(&self) -> &'a T {
         let found = self.game.resources.iter().find_map(|resource| resource.downcast_ref());
         found.unwrap_or_else(|| panic!("add .resource(..) to the Game, with a {}", type_name::<T>()))
@@ -197,6 +201,12 @@ impl<'a> Scene<'a> {
             call,
             query: None,
         });
+    }
+
+    /// Unlike a move, this lets the compiler skip the fields that a tick does not use.
+    #[inline]
+    pub(crate) fn reborrow(&mut self) -> Scene<'_> {
+        Scene { entities: self.entities, post: self.post, ..*self }
     }
 
     #[inline]

@@ -20,7 +20,7 @@ const TOLERANCE_METRES: f32 = 0.0002;
 struct Key {
     tick: Tick,
     pose: Pose,
-    /// The velocity, by tick and along the container's axes.
+    /// The velocity, by tick and along the container's axes. It is left out where nothing looks back or ahead.
     drift: Vec3,
 }
 
@@ -75,27 +75,34 @@ impl History {
         if tick < self.newest.tick {
             return;
         }
-        let key = Key::new(tick, pose, world);
-        if keeps_past {
-            self.keep(key);
+        if keeps_past || self.coasts {
+            let key = Key::new(tick, pose, world);
+            if keeps_past {
+                self.keep(&key);
+            }
+            self.newest = key;
+        } else {
+            (self.newest.tick, self.newest.pose) = (tick, pose);
         }
-        self.newest = key;
     }
 
     /// For an entity that turns on every tick, this reads none of the keys, which are seldom in the cache.
-    fn keep(&mut self, key: Key) {
+    #[inline]
+    fn keep(&mut self, key: &Key) {
         let last = if self.is_newest_kept { Some(&self.newest) } else { self.keys.back() };
         let (is_foretold, is_repeat) =
-            (last.is_some_and(|it| it.foretells(&key)), last.is_some_and(|it| it.tick == key.tick));
+            (last.is_some_and(|it| it.foretells(key)), last.is_some_and(|it| it.tick == key.tick));
         if !is_foretold {
             let stale = if self.is_newest_kept {
                 self.keys.len().saturating_sub(KEPT_TICKS as usize + 1)
             } else {
                 self.stale_keys()
             };
-            self.keys.drain(..stale);
-            self.keys.pop_back_if(|_| is_repeat);
-            self.keys.push_back(key);
+            (0..stale).for_each(|_| _ = self.keys.pop_front());
+            if is_repeat {
+                self.keys.pop_back();
+            }
+            self.keys.push_back(*key);
         }
         self.is_newest_kept = !is_foretold;
     }

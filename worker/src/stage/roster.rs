@@ -81,12 +81,10 @@ impl Roster {
         self.table.values_mut()
     }
 
-    /// For an entity that is not parked, and for what its routine sees to anyway: its pose and its fields.
+    /// For a change that calls for no closer look, such as to the pose or the fields of one that is not parked.
     #[inline]
     pub fn undisturbed(&mut self, index: usize) -> &mut Entity {
-        let entity = &mut self.table[index];
-        debug_assert!(!matches!(entity.attention, Attention::Parked { .. }));
-        entity
+        &mut self.table[index]
     }
 
     pub fn rouse(&mut self, id: u64) {
