@@ -5,6 +5,7 @@ mod backend;
 mod bench;
 mod bots;
 mod dev;
+mod new;
 mod scope;
 mod secrets;
 mod world;
@@ -25,6 +26,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Make a small game to start from
+    New(new::Args),
     /// Run a whole mesh on this machine
     Dev(dev::Args),
     /// Run the operator, which starts worker pods and places containers on them
@@ -72,6 +75,7 @@ enum Command {
 impl Command {
     fn run(self) -> Result<()> {
         match self {
+            Self::New(args) => new::run(args),
             Self::Dev(args) => dev::run(args),
             Self::Operator(args) => nebula_operator::run(args),
             Self::Controlplane(args) => nebula_controlplane::run(args),

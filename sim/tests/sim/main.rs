@@ -29,6 +29,8 @@ mod stand_in_gateway;
 mod stand_in_portals;
 mod stand_in_scopes;
 mod stand_in_workers;
+#[path = "../../../cli/template/src/game.rs"]
+mod starter;
 mod staying;
 mod strain;
 mod support;
