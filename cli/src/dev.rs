@@ -7,6 +7,7 @@ mod ports;
 mod processes;
 mod source;
 mod supervisor;
+mod watched;
 
 use std::path::PathBuf;
 
@@ -47,9 +48,13 @@ pub struct Args {
     #[arg(long, env = "NEBULA_DATABASE_URL", value_name = "URL", hide_env_values = true)]
     database_url: Option<String>,
 
-    /// The game's worker and its arguments, such as "cargo run -p my-game" [default: the arena]
+    /// The game's worker and its arguments, such as "cargo run". When it is built again, it is swapped in [default: the arena]
     #[arg(long, value_name = "CMD")]
     worker_cmd: Option<String>,
+
+    /// Let workers stop in a debugger for any length of time. One that hangs is then not replaced
+    #[arg(long)]
+    breakpoints: bool,
 
     /// Delay the links between workers by this round trip
     #[arg(long, value_name = "MS")]

@@ -75,11 +75,13 @@ pub struct Config {
     pub lifetime: Duration,
     /// How long those on the books have to find a new leader. Never less than `lifetime`.
     pub start_grace: Duration,
+    /// A worker that has been heard from is dead only when its port refuses.
+    pub is_patient: bool,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { lifetime: Duration::from_millis(1250), start_grace: Duration::ZERO }
+        Self { lifetime: Duration::from_millis(1250), start_grace: Duration::ZERO, is_patient: false }
     }
 }
 

@@ -50,6 +50,10 @@ pub struct Args {
     #[arg(long, env = "NEBULA_START_GRACE_MS", default_value_t = 0, value_name = "MS")]
     pub start_grace_ms: u32,
 
+    /// Never take a silent or unreachable worker for dead, so that one can stop in a debugger. Not for production
+    #[arg(long, env = "NEBULA_PATIENT")]
+    pub patient: bool,
+
     #[command(flatten)]
     pub service: ServiceArgs,
 }
@@ -111,7 +115,11 @@ impl Instance {
         Ok(Self {
             id: args.service.id.clone(),
             address: SocketAddr::new(args.service.advertise, port),
-            config: Config { lifetime: millis(args.lifetime_ms), start_grace: millis(args.start_grace_ms) },
+            config: Config {
+                lifetime: millis(args.lifetime_ms),
+                start_grace: millis(args.start_grace_ms),
+                is_patient: args.patient,
+            },
             database_wait: Duration::from_secs(args.database_wait_seconds.into()),
             route: watch::Sender::new(Route::Nowhere("it is starting".to_owned())),
             stop,

@@ -151,12 +151,18 @@ impl Drop for Dev {
 pub struct LocalBots(Process);
 
 impl LocalBots {
-    /// Ends the run, checks that nobody was dropped and nothing was lost or doubled, and returns the report.
+    /// Ends the run, and returns the report of `bots --json`.
     #[track_caller]
-    pub fn finish_unharmed(mut self) -> Value {
+    pub fn finish(mut self) -> Value {
         self.0.signal(Signal::INT);
         self.0.wait();
-        let report = serde_json::from_str(&self.0.stdout()).expect("the bots' report");
+        serde_json::from_str(&self.0.stdout()).expect("the bots' report")
+    }
+
+    /// As [`LocalBots::finish`], and checks that nobody was dropped and nothing was lost or doubled.
+    #[track_caller]
+    pub fn finish_unharmed(self) -> Value {
+        let report = self.finish();
         assert_unharmed(&report);
         report
     }

@@ -61,6 +61,10 @@ impl Launcher {
         Ok(Self { args, program, ports, control_plane, gateways })
     }
 
+    pub fn runs_own_game(&self) -> bool {
+        self.args.worker_cmd.is_some()
+    }
+
     pub fn url(&self) -> String {
         format!("http://{}", self.control_plane.address)
     }
@@ -96,7 +100,8 @@ impl Launcher {
                 let sqlite = || format!("sqlite://{}", data.path("mesh.db").display());
                 command
                     .arg("controlplane")
-                    .env("NEBULA_DATABASE_URL", args.database_url.clone().unwrap_or_else(sqlite));
+                    .env("NEBULA_DATABASE_URL", args.database_url.clone().unwrap_or_else(sqlite))
+                    .args(args.breakpoints.then_some("--patient"));
             }
             Role::Gateway => {
                 command.arg("gateway").env("NEBULA_CERTIFICATE_FILE", data.path("gateway.pem"));

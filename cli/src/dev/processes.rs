@@ -54,6 +54,11 @@ impl Process {
         self.child.id()
     }
 
+    /// The file that it runs now, which `cargo run` changes when it has built the game. Only Linux tells.
+    pub fn program(&self) -> Option<PathBuf> {
+        std::fs::read_link(format!("/proc/{}/exe", self.pid())).ok().filter(|file| file.exists())
+    }
+
     pub fn has_exited(&mut self) -> bool {
         !matches!(self.child.try_wait(), Ok(None))
     }

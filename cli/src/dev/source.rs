@@ -1,51 +1,36 @@
 //! The resources that `dev` runs, read again whenever their file is saved.
 
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use anyhow::Result;
 use nebula_operator::resources::{DEFAULT_POOL, WorkerPoolSpec};
 use nebula_operator::{Desired, DesiredPool};
 use nebula_world::{Manifest, Severity};
 
+use super::watched::Watched;
+
 /// `world validate` has the rest.
 const SHOWN_WARNINGS: usize = 5;
 
 pub struct Source {
-    path: Option<PathBuf>,
-    /// The file's time and length when it was last read, and when it was last looked at.
-    read: Option<(SystemTime, u64)>,
-    seen: Option<(SystemTime, u64)>,
+    file: Option<Watched>,
 }
 
 impl Source {
     pub fn open(path: Option<PathBuf>) -> Result<(Self, Desired)> {
-        let mut source = Self { path, read: None, seen: None };
-        source.read = source.stamp();
+        let source = Self { file: path.map(Watched::new) };
         let desired = source.load()?;
         Ok((source, desired))
     }
 
-    /// The file's new contents, once it has changed and then been left alone between two calls, so that one
-    /// that is half written is not read.
+    /// The file's new contents, if it has been saved.
     pub fn poll(&mut self) -> Option<Result<Desired>> {
-        let stamp = self.stamp();
-        let steady = std::mem::replace(&mut self.seen, stamp) == stamp;
-        (steady && stamp.is_some() && stamp != self.read).then(|| {
-            self.read = stamp;
-            self.load()
-        })
-    }
-
-    fn stamp(&self) -> Option<(SystemTime, u64)> {
-        // A pipe cannot be read twice.
-        let metadata = self.path.as_ref()?.metadata().ok().filter(|metadata| metadata.is_file())?;
-        Some((metadata.modified().ok()?, metadata.len()))
+        self.file.as_mut()?.has_changed().then(|| self.load())
     }
 
     fn load(&self) -> Result<Desired> {
-        let manifest = match &self.path {
-            Some(path) => Manifest::read(path)?,
+        let manifest = match &self.file {
+            Some(file) => Manifest::read(file.path())?,
             None => Manifest::parse("the built-in world", nebula_arena::WORLD.into())?,
         };
         let mut desired = Desired::from_manifest(&manifest)?;

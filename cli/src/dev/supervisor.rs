@@ -6,21 +6,27 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use nebula_api::backend::{Scope, Token, TokenRequest};
-use nebula_api::{Client, ControlPlaneUrl, DevManifest, DevProcess, Link, ToLedger, WorkerState};
+use nebula_api::{
+    Client, ControlPlaneUrl, DevManifest, DevProcess, FromLedger, Link, LinkEvent, ToLedger, WorkerState,
+};
 use nebula_auth::Keyring;
 use nebula_operator::prometheus::Pollers;
-use nebula_operator::{Action, Desired, Instance, Orchestrator, Phase, StartFailure, Subject, WorldState};
+use nebula_operator::{
+    Action, Desired, Instance, Orchestrator, Phase, STEP_INTERVAL, StartFailure, Subject, WorldState,
+};
 use rustix::process::Signal;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, MissedTickBehavior, interval, interval_at, sleep};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until};
 
 use super::data_dir::DataDir;
 use super::launcher::{Launcher, Role, Service};
 use super::processes::{Group, Process};
 use super::source::Source;
+use super::watched::Watched;
 use super::{Args, say};
 
+/// While something is happening.
 const STEP_EVERY: Duration = Duration::from_millis(50);
 const REPORT_EVERY: Duration = Duration::from_secs(3);
 /// The least time between two starts of one service.
@@ -37,6 +43,8 @@ struct Child {
     /// The ledger has listed it.
     registered: bool,
     stopped_at: Option<Instant>,
+    /// The game's, when it started.
+    build: u32,
 }
 
 struct Supervisor {
@@ -48,6 +56,9 @@ struct Supervisor {
     source: Source,
     desired: Desired,
     orchestrator: Orchestrator,
+    /// The file that the game's workers run, once one has shown which, and how often it has been built since.
+    game: Option<Watched>,
+    build: u32,
     /// The ledger has had this run's world. Until then no worker starts, so any world can replace the last run's.
     world_accepted: bool,
     world_problem: Option<String>,
@@ -69,6 +80,8 @@ pub async fn run(args: Args) -> Result<()> {
         source,
         desired,
         orchestrator: Orchestrator::new("dev", rand::random()),
+        game: None,
+        build: 0,
         world_accepted: false,
         world_problem: None,
         published: None,
@@ -99,15 +112,20 @@ impl Supervisor {
         let mut pollers = Pollers::new("dev", Arc::new(no_secrets));
         // Dropping the set ends its task.
         let mut reporter = JoinSet::new();
-        let mut steps = interval(STEP_EVERY);
-        steps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut next_step = Instant::now();
         loop {
             tokio::select! {
-                event = link.next_event() => self.orchestrator.handle(now(), event),
+                event = link.next_event() => {
+                    if !matches!(event, LinkEvent::Message(FromLedger::Load(_))) {
+                        next_step = next_step.min(Instant::now() + STEP_EVERY);
+                    }
+                    self.orchestrator.handle(now(), event);
+                }
                 (pool, answer) = pollers.next() => self.orchestrator.handle_prometheus(now(), &pool, answer),
-                _ = steps.tick() => {
+                () = sleep_until(next_step) => {
                     self.step()?.into_iter().for_each(|message| link.send(message));
                     pollers.follow(&self.desired);
+                    next_step = Instant::now() + if self.is_in_flux() { STEP_EVERY } else { STEP_INTERVAL };
                     if self.published.is_some() && reporter.is_empty() {
                         reporter.spawn(report(client.clone(), self.launcher.url()));
                     }
@@ -124,6 +142,7 @@ impl Supervisor {
             Some(Err(error)) => say!("{error}; carrying on as before"),
             None => {}
         }
+        self.follow_builds();
         let instances = self.instances();
         let world_alone;
         let desired = if self.world_accepted {
@@ -155,6 +174,35 @@ impl Supervisor {
         }
         self.follow_report()?;
         Ok(messages)
+    }
+
+    /// A new build is a new revision of every pool, which the orchestrator rolls out as it does an image.
+    fn follow_builds(&mut self) {
+        if self.game.is_none() && self.launcher.runs_own_game() {
+            let mut workers = self
+                .children
+                .values()
+                .filter(|it| it.registered && matches!(it.service.role, Role::Worker { .. }));
+            self.game = workers.find_map(|worker| worker.process.program()).map(Watched::new);
+        }
+        if let Some(game) = &mut self.game
+            && game.has_changed()
+        {
+            say!("{} was built again, and is being swapped in", game.path().display());
+            self.build += 1;
+        }
+        self.desired.pools.values_mut().for_each(|pool| pool.revision = self.build.to_string());
+    }
+
+    /// Whether a process is on its way in or out.
+    fn is_in_flux(&self) -> bool {
+        let is_member = |child: &&Child| matches!(child.service.role, Role::Gateway | Role::Worker { .. });
+        self.published.is_none()
+            || self
+                .children
+                .values()
+                .filter(is_member)
+                .any(|child| !child.registered || child.stopped_at.is_some())
     }
 
     fn follow_report(&mut self) -> Result<()> {
@@ -213,8 +261,14 @@ impl Supervisor {
     fn start(&mut self, service: Service) -> Result<()> {
         let process =
             self.group.spawn(self.launcher.command(&service, &self.data), self.data.log(&service.id))?;
-        let child =
-            Child { service, process, started_at: Instant::now(), registered: false, stopped_at: None };
+        let child = Child {
+            service,
+            process,
+            started_at: Instant::now(),
+            registered: false,
+            stopped_at: None,
+            build: self.build,
+        };
         self.children.insert(child.service.id.clone(), child);
         Ok(())
     }
@@ -262,7 +316,7 @@ impl Supervisor {
             instances.push(Instance {
                 id: id.clone(),
                 pool: pool.clone(),
-                revision: String::new(),
+                revision: child.build.to_string(),
                 phase,
                 problem,
             });

@@ -15,6 +15,7 @@ const SUSPECT_PROBE_INTERVAL: Duration = Duration::from_millis(50);
 const UNPROVEN_PROBE_INTERVAL: Duration = Duration::from_secs(5);
 /// Nothing fails over when an operator is replaced, so there is no hurry.
 const OPERATOR_LIFETIMES: u32 = 4;
+const PATIENT_LIFETIME: Duration = Duration::from_hours(24 * 365);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ProbeResult {
@@ -163,10 +164,14 @@ impl Ledger {
     }
 
     pub(super) fn hear(&mut self, now: Now, member: &Member) {
-        let lifetimes = if member.role == Role::Operator { OPERATOR_LIFETIMES } else { 1 };
+        let lifetime = match member.role {
+            Role::Operator => self.config.lifetime * OPERATOR_LIFETIMES,
+            Role::Worker if self.config.is_patient => PATIENT_LIFETIME,
+            _ => self.config.lifetime,
+        };
         let life = self.lives.get_mut(member).expect("a stream's member is alive");
         life.heard = Some(now.mono);
-        life.deadline = now.mono + self.config.lifetime * lifetimes;
+        life.deadline = now.mono + lifetime;
         life.reprieved = false;
     }
 

@@ -144,7 +144,10 @@ impl Ledger {
             heard.is_some_and(|heard| now.mono < heard + HEARD_LATELY)
         };
         let is_accused = |row: &&WorkerRow| unreachable.contains(&row.index) && before.contains(&row.index);
-        if unreachable.is_empty() || self.complaints.quiet_until.is_some_and(|until| now.mono < until) {
+        if unreachable.is_empty()
+            || self.config.is_patient
+            || self.complaints.quiet_until.is_some_and(|until| now.mono < until)
+        {
             return;
         }
         let Some(accused) = self.rows.workers.values().filter(is_accused).find(is_heard) else { return };
