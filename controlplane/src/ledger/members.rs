@@ -134,9 +134,8 @@ impl Ledger {
         });
         self.sessions.note_pawns(id, &heartbeat.pawns_gained, &heartbeat.pawns_ended);
         self.reports.note_worker(id, &heartbeat);
-        for occupied in heartbeat.containers.iter().filter(|load| load.players > 0) {
-            self.note_player_in(now.mono, &occupied.container);
-        }
+        let occupied = heartbeat.containers.iter().filter(|load| load.players > 0);
+        self.note_players_in(now.mono, occupied.map(|load| load.container.as_str()));
         let WorkerHeartbeat { entities, tick_histogram, containers, cohesion, holds, .. } = heartbeat;
         self.loaded_containers += containers.len();
         self.load.push(WorkerLoad {

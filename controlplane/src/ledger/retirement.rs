@@ -128,13 +128,19 @@ impl Ledger {
         }
     }
 
-    pub(super) fn note_player_in(&mut self, now: Instant, container: &str) {
-        let retirement = &mut self.places.retirement;
-        if let Some(at) = runtime_id_of(container).and_then(|id| retirement.occupied_at.get_mut(&id)) {
-            *at = now;
+    pub(super) fn note_players_in<'a>(
+        &mut self,
+        now: Instant,
+        containers: impl Iterator<Item = &'a str> + Clone,
+    ) {
+        // Parsed first, so that the look-ups wait for memory side by side.
+        for id in containers.clone().filter_map(runtime_id_of).collect::<Vec<_>>() {
+            self.places.retirement.occupied_at.get_mut(&id).into_iter().for_each(|at| *at = now);
         }
-        if retirement.round_of.contains_key(container) {
-            self.touch_container(now, container);
+        for container in containers {
+            if self.places.retirement.round_of.contains_key(container) {
+                self.touch_container(now, container);
+            }
         }
     }
 

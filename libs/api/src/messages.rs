@@ -314,8 +314,9 @@ impl HoldLoad {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
+/// In JSON it is a list of its fields, as a large mesh reports hundreds of thousands a second.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
 pub struct ContainerLoad {
     pub container: String,
     pub entities: u32,
@@ -323,8 +324,14 @@ pub struct ContainerLoad {
     /// Its share of the mean tick since the last heartbeat.
     pub tick_ms: f32,
     /// Entities that left it since the last heartbeat, by the container that they entered.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub crossings: Vec<(String, u32)>,
+}
+
+impl Serialize for ContainerLoad {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self { container, entities, players, tick_ms, crossings } = self;
+        (container, entities, players, tick_ms, crossings).serialize(serializer)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -401,4 +408,19 @@ pub enum Intent {
     Hosts(BTreeSet<String>),
     /// What it has decided and why, for the dashboard.
     Explain(Vec<Event>),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_load_is_read_in_the_order_that_it_is_written() {
+        let crossings = vec![("plaza".into(), 3)];
+        let load =
+            ContainerLoad { container: "hangar".into(), entities: 2, players: 1, tick_ms: 0.5, crossings };
+        let text = serde_json::to_string(&load).unwrap();
+        assert_eq!(text, r#"["hangar",2,1,0.5,[["plaza",3]]]"#);
+        assert_eq!(serde_json::from_str::<ContainerLoad>(&text).unwrap(), load);
+    }
 }
