@@ -169,7 +169,7 @@ impl Bot {
 
 impl Observer {
     fn observe(&mut self, now: Now, event: Event, tally: &mut Tally) {
-        self.senses.iter_mut().for_each(|senses| senses.observe(now, &event));
+        self.senses.iter_mut().for_each(|senses| senses.observe(&event));
         let now = now.mono;
         match event {
             Event::OwnerState(state) => self.observe_pawn(now, state, tally),
