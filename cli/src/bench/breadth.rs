@@ -19,6 +19,9 @@ pub struct Args {
     /// Chooses the worlds, and what happens in them [default: a random one]
     #[arg(long)]
     seed: Option<u64>,
+    /// Multiplies every size, to see whether a rise goes on once the data has outgrown the processor's caches
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=6))]
+    times: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
@@ -76,11 +79,11 @@ struct Row {
     microseconds: [f64; 3],
 }
 
-pub fn run(Args { features, seed }: Args) -> Result<Report> {
+pub fn run(Args { features, seed, times }: Args) -> Result<Report> {
     let _quiet = tracing::subscriber::set_default(tracing::subscriber::NoSubscriber::new());
     let (seed, mut rows) = (seed.unwrap_or_else(|| rand::random::<u16>().into()), Vec::new());
     for &feature in if features.is_empty() { Feature::value_variants() } else { &features } {
-        let sizes = SCALES.map(|scale| (f64::from(feature.measure().0) * scale) as u32);
+        let sizes = SCALES.map(|scale| (f64::from(feature.measure().0 * u32::from(times)) * scale) as u32);
         let mut microseconds = [0.0; 3];
         for (size, cost) in sizes.into_iter().zip(&mut microseconds) {
             let seconds = match feature {
@@ -102,8 +105,8 @@ pub fn run(Args { features, seed }: Args) -> Result<Report> {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{:22}{:21}{:22}  a tenth    usual  tenfold  growth", "", "the usual size", "µs for")?;
-        for Row { feature, microseconds: [small, usual, large], .. } in &self.rows {
-            let (size, counted, unit) = feature.measure();
+        for Row { feature, sizes: [_, size, _], microseconds: [small, usual, large] } in &self.rows {
+            let (_, counted, unit) = feature.measure();
             let (name, size, growth) = (format!("{feature:?}"), format!("{size} {counted}"), large / usual);
             writeln!(f, "{name:22}{size:21}{unit:22}{small:9.2}{usual:9.2}{large:9.2}{growth:8.2}")?;
         }

@@ -100,7 +100,7 @@ async fn play(args: &Args, players: usize) -> Result<Trial> {
     let gateways = processes.iter().filter(|it| it.role == "gateway").filter_map(|it| it.udp);
 
     let mut plan = Plan::new(gateways.collect(), players);
-    plan.config.encryption = Encryption::Require { pin: None };
+    plan.config.encryption = Encryption::Require { pin: Some(mesh.fingerprint()?) };
     (plan.world, plan.fights) = (Some(Arc::new(World::new(&world)?)), true);
     let mut swarm = Swarm::start(plan)?;
     sleep(SETTLE).await;
@@ -152,19 +152,31 @@ impl fmt::Display for Report {
                 "{players:7}  {held:5}{seen:9.0}{shots:9.0}{gap:13.1}{states:15.1}{skipped_ticks:15}{cores:7.2}"
             )?;
         }
-        let Some(best) = self.trials.iter().rfind(|trial| trial.held) else {
-            return write!(f, "no number that was tried held");
-        };
-        let scale = 1000.0 / best.bots.bots as f64;
-        writeln!(f, "\nwith {} players, and in proportion for 1,000:", best.bots.bots)?;
-        let mut row = |name: &str, value: f64| writeln!(f, "{name:34}{value:10.3}{:10.3}", value * scale);
-        for (role, spent) in best.spending.iter().filter(|(role, _)| *role != "dev") {
-            row(&format!("{role} ({}), cores", spent.processes), spent.cpu)?;
-            row(&format!("{role} ({}), MiB of PSS", spent.processes), spent.proportional_mib)?;
+        let held: Vec<_> = self.trials.iter().filter(|trial| trial.held).map(Trial::costs).collect();
+        let Some(most) = held.last() else { return write!(f, "no number that was tried held") };
+        write!(f, "\nthe trials that held, and then the last in proportion:")?;
+        for (row, (name, value)) in most.iter().enumerate() {
+            write!(f, "\n{name:34}")?;
+            held.iter().try_for_each(|costs| write!(f, "{:10.2}", costs[row].1))?;
+            write!(f, "{:12.2}", value * 1000.0 / most[0].1)?;
         }
-        row("egress, MB/s of UDP payload", best.per_second.egress_bytes / 1e6)?;
-        row("to shadows, MB/s", best.per_second.shadow_bytes / 1e6)?;
-        row("rows saved a second", best.per_second.saved_rows)?;
-        write!(f, "in {:.0} transactions a second", best.per_second.transactions)
+        Ok(())
+    }
+}
+
+impl Trial {
+    fn costs(&self) -> Vec<(String, f64)> {
+        let mut costs = vec![
+            ("players".into(), self.bots.bots as f64),
+            ("egress, MB/s of UDP payload".into(), self.per_second.egress_bytes / 1e6),
+            ("to shadows, MB/s".into(), self.per_second.shadow_bytes / 1e6),
+            ("rows saved a second".into(), self.per_second.saved_rows),
+            ("transactions a second".into(), self.per_second.transactions),
+        ];
+        for (role, spent) in self.spending.iter().filter(|(role, _)| *role != "dev") {
+            costs.push((format!("{role} ({}), cores", spent.processes), spent.cpu));
+            costs.push((format!("{role} ({}), MiB of PSS", spent.processes), spent.proportional_mib));
+        }
+        costs
     }
 }

@@ -14,7 +14,7 @@ use clap::ValueEnum;
 use flood::Flood;
 use nebula_api::DevProcess;
 use nebula_client::Encryption;
-use nebula_transport::ServerIdentity;
+
 use nebula_world::{World, WorldSpec};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::Serialize;
@@ -85,10 +85,9 @@ impl Stage {
             .into_iter()
             .filter(|process| process.udp.is_some() && process.role == "gateway")
             .collect();
-        let identity =
-            ServerIdentity::from_pem(&std::fs::read_to_string(mesh.directory.path().join("gateway.pem"))?)?;
+
         let mut plan = Plan::new(gateways.iter().filter_map(|gateway| gateway.udp).collect(), 0);
-        plan.config.encryption = Encryption::Require { pin: Some(identity.fingerprint()) };
+        plan.config.encryption = Encryption::Require { pin: Some(mesh.fingerprint()?) };
         plan.world = Some(Arc::new(World::new(&world)?));
         Ok(Self { mesh, gateways, plan })
     }

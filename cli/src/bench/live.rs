@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use nebula_api::{Client, DevManifest, DevProcess, Status};
+use nebula_transport::{Fingerprint, ServerIdentity};
 use nebula_world::{API_VERSION, WorldSpec};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -107,6 +108,12 @@ impl LiveMesh {
             *spent = spent.plus(&Spending::of(pid)?);
         }
         Ok(roles)
+    }
+
+    /// Of the gateways' certificate.
+    pub fn fingerprint(&self) -> Result<Fingerprint> {
+        Ok(ServerIdentity::from_pem(&std::fs::read_to_string(self.directory.path().join("gateway.pem"))?)?
+            .fingerprint())
     }
 
     pub fn add_bots(&mut self, count: u32) -> Result<()> {

@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 use nebula::glam::{Quat, Vec3};
 use nebula::{Call, Context, EntityId, Game, Map, Prefab, Shape, Spawn, State, TICK_SECONDS, Value};
 use nebula_client::{Client, Event};
+use nebula_gateway::Options;
 use nebula_sim::{Brain, Setup, Sim};
 use nebula_wire::Now;
 use nebula_world::WorldSpec;
@@ -162,8 +163,15 @@ pub fn seconds_each(feature: Feature, size: u32, seed: u64) -> Result<f64> {
     let (script, each) = (Rc::new(Script::default()), things.div_ceil((side * side) as u32));
     let shared = script.clone();
     let game = Rc::new(move || game(shared.clone(), each, keys));
-    let mut sim =
-        Sim::new(Setup { seed, world: world.clone(), game, stopwatch: thread_time, ..Setup::default() });
+    let gateways = players.div_ceil(Options::default().max_clients.into()) as usize;
+    let mut sim = Sim::new(Setup {
+        seed,
+        world: world.clone(),
+        game,
+        gateways,
+        stopwatch: thread_time,
+        ..Setup::default()
+    });
     // Like a chessboard, so that there is as much seam for each entity at every size.
     let deal = |sim: &mut Sim, first: usize| {
         let workers = sim.worker_ids();
@@ -180,10 +188,10 @@ pub fn seconds_each(feature: Feature, size: u32, seed: u64) -> Result<f64> {
     let seats = admit(&mut sim, (0..players).map(|_| Hands(script.clone())));
     let (joining, joining_seconds) = (sim.take_usage().busy(), (sim.now.mono - began).as_secs_f64());
     sim.run_ms(1000);
+    let at_rest = sim.take_usage().busy().as_secs_f64();
     if feature == Feature::Joins {
         // A gateway admits at a fixed pace, so half the players were already at play for that time.
-        let playing = sim.take_usage().busy().as_secs_f64() * joining_seconds / 2.0;
-        return Ok((joining.as_secs_f64() - playing) / f64::from(players));
+        return Ok((joining.as_secs_f64() - at_rest * joining_seconds / 2.0) / f64::from(players));
     } else if feature == Feature::Maps {
         sim.until("the maps to arrive", |sim| sim.client(seats[0]).view().replicas().len() > things as usize);
     }
@@ -191,10 +199,11 @@ pub fn seconds_each(feature: Feature, size: u32, seed: u64) -> Result<f64> {
     script.feature.set(Some(feature));
     script.felt.set(0);
     sim.take_usage();
-    if feature == Feature::Moves {
-        _ = deal(&mut sim, 1)?
-    } else {
-        sim.run_ms(WINDOW_MS)
+    let mut background = 0.0;
+    match feature {
+        // Moves too go at a fixed pace, and the entities tick meanwhile.
+        Feature::Moves => background = at_rest * deal(&mut sim, 1)?.as_secs_f64(),
+        _ => sim.run_ms(WINDOW_MS),
     }
     let (busy, handovers) = (sim.take_usage().busy(), sim.metric("nebula_handovers_total") - handovers);
 
@@ -205,5 +214,5 @@ pub fn seconds_each(feature: Feature, size: u32, seed: u64) -> Result<f64> {
     // Not every entity has a player near it.
     ensure!(felt > begun / 4, "only {felt} of {begun} had an effect");
     ensure!(sim.violations().is_empty(), "the mesh broke a rule: {}", sim.violations()[0]);
-    Ok(busy.as_secs_f64() / begun as f64)
+    Ok((busy.as_secs_f64() - background) / begun as f64)
 }
