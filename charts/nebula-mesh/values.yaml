@@ -69,6 +69,8 @@ gateway:
   contentVersion: null
   # Null keeps the gateway's own default.
   maxClients: null
+  # Threads that share a pod's clients. Request a core for each.
+  threads: 1
   anonymous: true
   oidc:
     issuer: ""

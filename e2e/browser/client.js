@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { setImmediate as settle } from "node:timers/promises";
-import { Client, IDENTITY, decode, encode, methodHash } from "nebula-mesh/client";
+import { Client, IDENTITY, Unpacker, decode, encode, methodHash } from "nebula-mesh/client";
 import { assertLike, fromHex, toHex, vectors } from "./vectors.js";
 
 const { gateway: says, client: wanted } = vectors;
@@ -43,6 +43,22 @@ test("every form of transform merges as in Rust", () => {
     assertLike({ ...merged, rotation: merged.rotation.map((part) => part * sign) }, after, 1e-4, index);
     assertLike(merged.scale, after.scale, 1e-12, index);
   });
+});
+
+test("compact state unpacks as in Rust, and the client asks for what it missed", async (t) => {
+  const { link } = await playing(t);
+  const [unpacker, still] = [new Unpacker(() => {}), { ...IDENTITY, scale: [1, 1, 1] }];
+  vectors.compact.forEach(({ bytes, updates, missing }, index) => {
+    const got = decode(fromHex(bytes), unpacker)[0].updates.map((it) => ({ ...it, after: it.apply(still) }));
+    // Rust rounds velocity to 16 bits again, which is still far less than a step.
+    assertLike(got, updates, 0.01, index);
+    assertLike(got, updates.map(({ after: { position, rotation } }) => ({ after: { position, rotation } })), 1e-4, index);
+    link.sequenced.length = 0;
+    link.hear(bytes);
+    assert.equal(link.sequenced.join(), missing);
+  });
+  assert.ok(vectors.compact.some(({ missing }) => missing) && vectors.compact.some(({ bytes }) => bytes.length < 2 * 120));
+  assert.throws(() => decode(fromHex(vectors.compact.at(-1).bytes.slice(0, -2)), unpacker), RangeError);
 });
 
 test("fields are read whole, and a message that is cut short is refused", () => {

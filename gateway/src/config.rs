@@ -19,6 +19,20 @@ pub struct Config {
     pub options: Options,
 }
 
+/// Between a process's id and the number of one of its further threads.
+pub const SHARD_MARK: char = '~';
+
+impl Config {
+    pub(crate) fn shard_id(process: &str, number: usize) -> String {
+        if number == 0 { process.into() } else { format!("{process}{SHARD_MARK}{number}") }
+    }
+
+    /// Whether that gateway is this one, or another thread of its process.
+    pub(crate) fn shares_process_with(&self, id: &str) -> bool {
+        id.split(SHARD_MARK).next() == self.id.split(SHARD_MARK).next()
+    }
+}
+
 /// The flags that decide whom a gateway admits and what it sends.
 #[derive(Clone, Debug, Parser)]
 #[command(about = None, long_about = None)]

@@ -7,6 +7,7 @@
 /** @import { Replica } from "./view.js" */
 import { methodHash } from "./bytes.js";
 import { Clock } from "./clock.js";
+import { Unpacker } from "./compact.js";
 import { dial } from "./link.js";
 import { clamp } from "./math.js";
 import { decode, encode } from "./messages.js";
@@ -32,6 +33,7 @@ const MAX_LATENESS_TICKS = 30;
  * @property {string} [session] `client.session` from an earlier visit.
  * @property {string} [scope]
  * @property {number} [contentVersion]
+ * @property {boolean} [compactState] On by default. Movement beyond 6 m is then rounded to a centimetre.
  * @property {(message: Message) => void} [onMessage] Called once the view has taken a message in.
  * @property {(box: Box) => unknown} [load] Loads a container's content. The player enters once its promise resolves.
  * @property {typeof dial} [dial]
@@ -42,7 +44,7 @@ const MAX_LATENESS_TICKS = 30;
  * @property {"connecting" | "waiting" | "playing" | "reconnecting" | "ended"} state
  * @property {string} detail The last failure, or why it ended. It may be anyone's text.
  */
-/** @typedef {{link: Link, gateway: string, beats: number, hasGreeted: boolean}} Connection */
+/** @typedef {{link: Link, unpacker: Unpacker, gateway: string, beats: number, hasGreeted: boolean}} Connection */
 
 export class Client {
   view = new View();
@@ -74,7 +76,7 @@ export class Client {
   /** @param {Options} options */
   constructor(options) {
     if (!options.gateways.length) throw new Error("a client needs the address of a gateway");
-    this.#options = { name: "", scope: "", contentVersion: 0, dial, fetchWorld, ...options };
+    this.#options = { name: "", scope: "", contentVersion: 0, compactState: true, dial, fetchWorld, ...options };
     /** Keep both to come back as the same player, to the same pawn. */
     this.token = options.token ?? "";
     this.session = options.session ?? "";
@@ -158,7 +160,8 @@ export class Client {
       received: (payload) => this.#receive(connection, payload),
       lost: (reason) => this.#lose(connection, reason),
     });
-    const connection = { link, gateway, beats: 0, hasGreeted: false };
+    const unpacker = new Unpacker((missing) => link.send(missing, false));
+    const connection = { link, unpacker, gateway, beats: 0, hasGreeted: false };
     this.#joining = connection;
   }
 
@@ -188,7 +191,7 @@ export class Client {
     this.counts.bytes += payload.length;
     let messages;
     try {
-      messages = decode(payload);
+      messages = decode(payload, connection.unpacker);
     } catch {
       this.counts.malformed++;
       return;

@@ -2,6 +2,7 @@
 
 export { Reader, Writer, methodHash } from "./bytes.js";
 export { Client } from "./client.js";
+export { Unpacker } from "./compact.js";
 export { Scene } from "./interpolation.js";
 export * from "./math.js";
 export { decode, encode } from "./messages.js";

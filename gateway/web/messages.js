@@ -1,12 +1,15 @@
 // The messages of protocol 30 that pass between a client and a gateway.
 
 /** @import { ContainerRef } from "./bytes.js" */
+/** @import { Unpacker } from "./compact.js" */
 import { RUNTIME_INDEX, Reader, Writer } from "./bytes.js";
+import { COMPACT_REQUEST } from "./compact.js";
 import { readUpdate } from "./transforms.js";
 
 const PROTOCOL_VERSION = 30;
 const CLIENT_ROLE = 1;
 const BATCH = 18;
+const COMPACT_STATE = 0xc0;
 
 /** @template {string} Type @template Body @param {Type} type @param {(r: Reader) => Body} read */
 const kind = (type, read) => (/** @type {Reader} */ r) => ({ type, ...read(r) });
@@ -43,7 +46,7 @@ const KINDS = {
     radius: r.f32(),
     args: r.bytes(),
   })),
-  14: kind("state", (r) => ({ tick: r.u32(), worker: r.u16(), updates: r.list(() => readUpdate(r)) })),
+  14: kind("state", (r) => ({ tick: r.u32(), worker: /** @type {number | undefined} */ (r.u16()), updates: r.list(() => readUpdate(r)) })),
   15: kind("ownerState", (r) => ({
     ...readEntity(r),
     tick: r.u32(),
@@ -69,10 +72,13 @@ const KINDS = {
 /** @typedef {ReturnType<(typeof KINDS)[keyof typeof KINDS]> | {type: "other", id: number, body: Uint8Array}} Message */
 /** @template {Message["type"]} Type @typedef {Extract<Message, {type: Type}>} MessageOf */
 
-/** The messages in one payload. It throws a RangeError if one is cut short. @type {(payload: Uint8Array) => Message[]} */
-export function decode(payload) {
+/** The messages in one payload. It throws a RangeError if one is cut short.
+ * @type {(payload: Uint8Array, unpacker?: Unpacker) => Message[]} Compact state needs the link's unpacker. */
+export function decode(payload, unpacker) {
   const r = new Reader(payload);
-  return r.u8() === BATCH ? r.list(() => decodeOne(r.bytes())) : [decodeOne(payload)];
+  const id = r.u8();
+  if (id === COMPACT_STATE && unpacker) return [{ type: "state", worker: undefined, ...unpacker.unpack(payload.subarray(1)) }];
+  return id === BATCH ? r.list(() => decodeOne(r.bytes())) : [decodeOne(payload)];
 }
 
 /** @type {(bytes: Uint8Array) => Message} */
@@ -178,10 +184,11 @@ function readLink(r) {
 const begin = (id) => new Writer().u8(id);
 
 export const encode = {
-  /** @param {{name: string, token: string, session: string, scope: string, contentVersion: number}} hello */
-  hello({ name, token, session, scope, contentVersion }) {
+  /** @param {{name: string, token: string, session: string, scope: string, contentVersion: number, compactState: boolean}} hello */
+  hello({ name, token, session, scope, contentVersion, compactState }) {
     const w = begin(1).u16(PROTOCOL_VERSION).u8(CLIENT_ROLE).string(name).u32(0).u8(0);
-    return w.string(token).string(session).u32(0).string(scope).u32(contentVersion).finish();
+    w.string(token).string(session).u32(0).string(scope).u32(contentVersion);
+    return (compactState ? w.u32(COMPACT_REQUEST) : w).finish();
   },
 
   /** @param {number} time */

@@ -11,12 +11,14 @@ import { ZERO, clamp, each, fromYaw, multiply, normalize } from "./math.js";
  * @property {number} epoch
  * @property {ContainerRef} container
  * @property {boolean} isTeleport
+ * @property {{position: Vec3, rotation: number, velocity: Vec3}} [motion] Of the usual entry, with its rotation packed.
  * @property {(previous: Transform) => Transform} apply What it leaves out stays, but velocities become zero.
  */
 
 const [POSITION_SHIFT, ROTATION_SHIFT, SCALE_SHIFT] = [0, 3, 6];
 const [ROTATION, VELOCITY, TELEPORT, HALF, QUATERNION, COMPRESSED] = [0x38, 0x200, 0x400, 0x800, 0x1000, 0x2000];
 const [ANGULAR_VELOCITY, PRECISE_ROTATION] = [1, 2];
+const MOTION = 0x323f;
 const RADIANS = Math.PI / 180;
 
 /** @param {Reader} r @returns {Update} */
@@ -28,6 +30,7 @@ export function readUpdate(r) {
     const given = [0, 1, 2].map((axis) => ((fields >> (shift + axis)) & 1 ? number() : undefined));
     return (previous) => each(previous, (kept, axis) => given[axis] ?? kept);
   };
+  let packed = 0;
   /** @returns {(previous: Quat) => Quat} */
   const turn = () => {
     if (!(fields & ROTATION)) return (previous) => previous;
@@ -35,8 +38,12 @@ export function readUpdate(r) {
       const degrees = axes(ROTATION_SHIFT);
       return (previous) => fromEuler(degrees(toEuler(previous)));
     }
-    const whole = fields & COMPRESSED ? readCompressed(r, ext) : normalize([number(), number(), number(), number()]);
-    return () => whole;
+    if (!(fields & COMPRESSED)) {
+      const whole = normalize([number(), number(), number(), number()]);
+      return () => whole;
+    }
+    packed = ext & PRECISE_ROTATION ? r.u16() * 2 ** 32 + r.u32() : r.u32();
+    return () => expandRotation(packed, ext & PRECISE_ROTATION ? 2 ** 15 : 2 ** 10);
   };
 
   const [position, rotation, scale] = [axes(POSITION_SHIFT), turn(), axes(SCALE_SHIFT)];
@@ -50,12 +57,12 @@ export function readUpdate(r) {
     velocity,
     angularVelocity,
   });
-  return { netId, epoch, container, isTeleport: (fields & TELEPORT) !== 0, apply };
+  const motion = (fields & ~HALF) === MOTION && !ext ? { position: position(ZERO), rotation: packed, velocity } : undefined;
+  return { netId, epoch, container, isTeleport: (fields & TELEPORT) !== 0, motion, apply };
 }
 
-/** The three smallest components, after the index of the fourth. @param {Reader} r @param {number} ext */
-function readCompressed(r, ext) {
-  const [packed, steps] = ext & PRECISE_ROTATION ? [r.u16() * 2 ** 32 + r.u32(), 2 ** 15] : [r.u32(), 2 ** 10];
+/** The three smallest components, after the index of the fourth. @param {number} packed */
+export function expandRotation(packed, steps = 2 ** 10) {
   const digit = (/** @type {number} */ place) => Math.floor(packed / steps ** place) % steps;
   const parts = [2, 1, 0].map((place) => ((digit(place) / (steps - 1)) * 2 - 1) * Math.SQRT1_2);
   parts.splice(digit(3) & 3, 0, Math.sqrt(Math.max(0, 1 - Math.hypot(...parts) ** 2)));

@@ -150,13 +150,13 @@ export class View {
 
   /** @param {MessageOf<"state">} batch @param {Update} update */
   #move(batch, update) {
-    const [{ tick, worker }, { netId, epoch, container, isTeleport }] = [batch, update];
+    const [{ tick }, { netId, epoch, container, isTeleport }] = [batch, update];
     const replica = this.replicas.get(netId);
     if (!replica || !isNewer({ epoch, tick }, replica)) return;
     const transform = update.apply(this.#expressIn(container, replica));
     const pose = this.locate(container, transform);
     if (!pose) return void this.#held.set(netId, [batch, update]);
-    Object.assign(replica, { epoch, tick, worker, container, transform });
+    Object.assign(replica, { epoch, tick, worker: batch.worker ?? replica.worker, container, transform });
     const { trail } = replica;
     // After a failover the new owner can repeat ticks.
     while (trail.length && ticksAfter(trail[trail.length - 1].tick, tick) >= 0) trail.pop();

@@ -7,8 +7,9 @@ use nebula_api::{
     WorkerHeartbeat, WorkerRegistration,
 };
 use nebula_auth::Keyring;
-use nebula_peers::{Identity, Links, MetricSet, Peer, Topology, unbatch};
+use nebula_peers::{Identity, Links, MetricSet, Peer, Topology};
 use nebula_transport::{Delivery, Inbox, Outbox};
+use nebula_wire::unbatch;
 use nebula_wire::{Message, Now, PROTOCOL_VERSION, Role, Wire};
 use prometheus::Registry;
 

@@ -137,7 +137,7 @@ impl RawClient {
                 Event::Disconnected { .. } => self.closed_at = Some(now.mono),
                 Event::Message { delivery, payload, .. } => {
                     let (batched, version) = (payload[0] == MessageId::Batch as u8, self.version);
-                    let messages = nebula_peers::unbatch(payload);
+                    let messages = nebula_wire::unbatch(payload);
                     self.log.extend(messages.map(|bytes| Received {
                         at: now.mono,
                         delivery,

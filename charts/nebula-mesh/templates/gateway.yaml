@@ -7,6 +7,7 @@ container:
     - {name: NEBULA_SIGNING_KEY_FILE, value: /etc/nebula-mesh/secrets/signing-key}
     - {name: NEBULA_CERTIFICATE_FILE, value: /etc/nebula-mesh/secrets/gateway-certificate}
     - {name: NEBULA_REQUIRE_ENCRYPTION, value: {{ $gateway.requireEncryption | quote }}}
+    - {name: NEBULA_GATEWAY_THREADS, value: {{ $gateway.threads | quote }}}
     {{- if not $gateway.anonymous }}
     - {name: NEBULA_NO_ANONYMOUS, value: "true"}
     {{- end }}

@@ -8,4 +8,5 @@ mod mesh;
 mod networks;
 pub mod player;
 mod recordings;
+mod threads;
 mod unity;

@@ -82,7 +82,8 @@ impl Gateway {
     pub(super) fn on_hello(&mut self, now: Now, slot: ClientSlot, body: &[u8]) {
         let (client, options) = (&mut self.clients[slot], &self.config.options);
         let version = Reader::new(body).get::<u16>().unwrap_or_default();
-        let hello = Reader::new(body).get::<Hello>().ok().filter(|hello| hello.role == Role::CLIENT);
+        let mut reader = Reader::new(body);
+        let hello = reader.get::<Hello>().ok().filter(|hello| hello.role == Role::CLIENT);
         let bad = |reason| Refusal::firm("bad_hello", RejectCode::NONE, reason);
         let refusal = match hello {
             _ if options.require_encryption && !self.out.endpoint.is_encrypted(client.peer) => Refusal::firm(
@@ -111,6 +112,9 @@ impl Gateway {
             Some(hello) => {
                 (client.version, client.stage, client.deadline) =
                     (version, Stage::Greeted(Box::new(hello)), now.mono + KEY_TIMEOUT);
+                let is_compact =
+                    version == PROTOCOL_VERSION && reader.remaining() == nebula_wire::compact::REQUEST;
+                client.handles = is_compact.then(Default::default);
                 return self.door.queue.push_back(client.peer);
             }
         };

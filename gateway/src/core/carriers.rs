@@ -89,6 +89,9 @@ impl Replicas {
     /// Works out where a replica and its riders are in the world, after its pose has changed.
     #[inline]
     pub fn place(&mut self, slot: ReplicaSlot, atlas: Chart<'_>) {
+        if let Some(carrier) = self[slot].carrier().and_then(|net_id| self.slot_of(net_id)) {
+            self.stop_coasting(carrier);
+        }
         let found = self.locate(self[slot].container, atlas);
         let replica = &mut self[slot];
         let (net_id, carrier, old_scope) = (replica.net_id, replica.carrier(), replica.scope);

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use foldhash::HashMap;
 use nebula_transport::{Delivery, Endpoint, PeerId};
+use nebula_wire::compact::Handle;
 use nebula_wire::mesh::PlayerView;
 use nebula_wire::{
     Batcher, Claims, ContainerRef, Hello, JoinStatus, Message, Now, PortalLinkRecord, PortalRecord, Tick,
@@ -13,6 +14,7 @@ use nebula_wire::{
 use prometheus::IntCounter;
 
 use super::Table;
+use super::compact::Handles;
 use super::from_clients::{Hint, Limits};
 use super::metrics::Metrics;
 use super::placement::Placing;
@@ -81,6 +83,9 @@ pub struct Seen {
     pub leaves_at: Option<Tick>,
     /// It changed while the client was behind, so it is to be sent whole.
     pub stale: bool,
+    /// For compact state: its name on the link, and the tick of the last entry under that.
+    pub handle: Option<Handle>,
+    pub base: Tick,
 }
 
 pub struct Client {
@@ -89,6 +94,8 @@ pub struct Client {
     /// When a stage other than `Welcomed` runs out.
     pub deadline: Instant,
     pub version: u16,
+    /// Only if it asked for compact state.
+    pub handles: Option<Handles>,
     pub session: Session,
     pub limits: Limits,
     pub hint: Hint,
@@ -125,6 +132,7 @@ impl Client {
             stage: Stage::Connected,
             deadline,
             version: 0,
+            handles: None,
             session: Session::default(),
             limits: Limits::new(now),
             hint: Hint::default(),
@@ -190,6 +198,10 @@ impl Clients {
         self.slots.get(slot)?.as_ref()
     }
 
+    pub fn get_mut(&mut self, slot: ClientSlot) -> Option<&mut Client> {
+        self.slots.get_mut(slot)?.as_mut()
+    }
+
     pub fn of_peer(&self, peer: PeerId) -> Option<ClientSlot> {
         self.get(peer.slot()).filter(|client| client.peer == peer).map(Client::slot)
     }
@@ -232,6 +244,8 @@ pub struct Outlet {
     pub endpoint: Endpoint,
     /// Clients whose batch has something in it.
     unflushed: Vec<ClientSlot>,
+    /// Clients with an answer that must not wait for a tick's state.
+    pub prompt: Vec<ClientSlot>,
     scratch: Vec<u8>,
     unreported_bytes: u64,
     sent_bytes: IntCounter,
@@ -244,6 +258,7 @@ impl Outlet {
         Self {
             endpoint,
             unflushed: Vec::new(),
+            prompt: Vec::new(),
             scratch: Vec::new(),
             unreported_bytes: 0,
             sent_bytes,
@@ -276,18 +291,20 @@ impl Outlet {
 
     /// Sends a message of the kind that is never in a batch, after what is in the batch.
     pub fn send_alone(&mut self, client: &mut Client, message: &Message<'_>) {
-        client.batch.flush(|batch| self.transmit(client.peer, Delivery::Reliable, batch));
+        self.flush_batch(client);
         match message.to_vec() {
             Ok(bytes) => self.transmit(client.peer, Delivery::Reliable, &bytes),
             Err(_) => self.unsendable.inc(),
         }
     }
 
+    pub fn flush_batch(&mut self, client: &mut Client) {
+        client.batch.flush(|batch| self.transmit(client.peer, Delivery::Reliable, batch));
+    }
+
     pub fn flush_batches(&mut self, clients: &mut Clients) {
         while let Some(slot) = self.unflushed.pop() {
-            if let Some(client) = &mut clients.slots[slot] {
-                client.batch.flush(|batch| self.transmit(client.peer, Delivery::Reliable, batch));
-            }
+            clients.get_mut(slot).into_iter().for_each(|client| self.flush_batch(client));
         }
         self.sent_bytes.inc_by(std::mem::take(&mut self.unreported_bytes));
     }

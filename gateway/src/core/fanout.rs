@@ -1,15 +1,17 @@
 //! Once a tick: giving each client what is new, within its budget.
 
 use std::collections::BTreeMap;
+use std::iter::Chain;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use nebula_transport::Delivery;
-use nebula_wire::{MessageId, Now, StatePacket, Tick};
+use nebula_wire::compact::Packer;
+use nebula_wire::{Now, StatePacket, Tick};
 
-use super::Gateway;
-use super::client::{ClientSlot, ReplicaSlot};
+use super::client::ClientSlot;
 use super::interest::PROMPT_OFFERS;
-use super::transforms::entry_for;
+use super::movement::Drafts;
+use super::{Gateway, Outboxes};
 
 /// After one worker's tick has come in, the others' get this long to join it in the same datagrams.
 const WAIT_FOR_WORKERS: Duration = Duration::from_millis(1);
@@ -24,14 +26,32 @@ const SPAWNS_PER_PASS: usize = 2000;
 const BACKLOG_BYTES: usize = 24 * 1024;
 /// A client that has been silent for this long is not reading, and what it is sent would only go stale.
 const SILENCE: Duration = Duration::from_secs(1);
-/// The protocol's budget for a sequenced `WorldState`.
-const STATE_BYTES: usize = 479;
-/// What the envelope, the packet header and a merged entry's length add to a message.
-const FRAMING_BYTES: usize = 21 + 4 + 2;
+/// A pass is made in slices of about a fifth of a millisecond, between which inputs go on to workers. The unit is
+/// the work of sending one movement.
+const SLICE_WORK: usize = 2000;
+const CLIENT_WORK: usize = 60;
+
+/// One round of all the clients.
+struct Pass {
+    slots: Chain<Range<ClientSlot>, Range<ClientSlot>>,
+    /// When the first of the state that it passes on was read.
+    state_since: Option<Instant>,
+    /// What each client's allowance gains, and the most that it holds.
+    refill: i64,
+    burst: i64,
+    /// The ticks since the last pass.
+    first_tick: u64,
+    ticks: u64,
+    /// Those who have just joined are waiting for exactly this crowd.
+    crowd_arrived: bool,
+    far_stirred: bool,
+    spawns: usize,
+}
 
 pub struct Fanout {
     due: Instant,
-    is_gathering: bool,
+    gathering_since: Option<Instant>,
+    pass: Option<Pass>,
     last_pass: Instant,
     last_tick: Tick,
     /// The last tick that each linked worker has ended.
@@ -41,9 +61,13 @@ pub struct Fanout {
     pub new_replicas: u32,
     pub unreported_updates: u64,
 
-    /// One for each tick and worker that a client's entries come from.
-    packets: Vec<((Tick, u16), StatePacket)>,
-    selected: Vec<usize>,
+    /// By tick and worker.
+    pub packets: Drafts<(Tick, u16), StatePacket>,
+    pub packers: Drafts<Tick, Packer>,
+    /// Places in the view of the client that is being served.
+    pub selected: Vec<usize>,
+    /// By replica: whether the client that is being evaluated holds it. All false otherwise.
+    pub is_held: Vec<bool>,
     pub candidates: Vec<(f32, u64)>,
     pub single: StatePacket,
     pub entry: Vec<u8>,
@@ -55,15 +79,18 @@ impl Fanout {
     pub fn new(now: Now) -> Self {
         Self {
             due: now.mono,
-            is_gathering: false,
+            gathering_since: None,
+            pass: None,
             last_pass: now.mono,
             last_tick: Tick::at(now.wall),
             ended: BTreeMap::new(),
             turn: 0,
             new_replicas: 0,
             unreported_updates: 0,
-            packets: Vec::new(),
+            packets: Drafts::default(),
+            packers: Drafts::default(),
             selected: Vec::new(),
+            is_held: Vec::new(),
             candidates: Vec::new(),
             single: StatePacket::default(),
             entry: Vec::new(),
@@ -73,26 +100,27 @@ impl Fanout {
     }
 
     pub fn due(&self) -> Instant {
-        self.due
+        if self.is_serving() { self.last_pass } else { self.due }
     }
 
-    pub fn is_due(&self, now: Now) -> bool {
-        now.mono >= self.due
+    pub fn is_serving(&self) -> bool {
+        self.pass.is_some()
     }
 
-    pub fn is_gathering(&self) -> bool {
-        self.is_gathering
+    /// Whether what is queued for a client waits to share the datagrams of a tick's state.
+    pub fn holds_back(&self) -> bool {
+        self.gathering_since.is_some() || self.is_serving()
     }
 
     #[inline]
     pub fn on_state(&mut self, now: Now) {
-        self.gather_until(now.mono + WAIT_FOR_TICK_END);
+        self.gather(now, WAIT_FOR_TICK_END);
     }
 
     pub fn on_tick_end(&mut self, now: Now, worker: u16, tick: Tick) {
         self.ended.insert(worker, tick);
         let all_ended = self.ended.values().all(|ended| *ended >= tick);
-        self.gather_until(if all_ended { now.mono } else { now.mono + WAIT_FOR_WORKERS });
+        self.gather(now, if all_ended { Duration::ZERO } else { WAIT_FOR_WORKERS });
     }
 
     pub fn forget(&mut self, worker: u16) {
@@ -100,53 +128,84 @@ impl Fanout {
     }
 
     #[inline]
-    fn gather_until(&mut self, deadline: Instant) {
-        (self.due, self.is_gathering) = (self.due.min(deadline), true);
+    fn gather(&mut self, now: Now, wait: Duration) {
+        self.due = self.due.min(now.mono + wait);
+        self.gathering_since.get_or_insert(now.mono);
     }
 }
 
 impl Gateway {
-    pub(super) fn serve_clients(&mut self, now: Now) {
+    fn begin_pass(&mut self, now: Now) -> Pass {
         let (fanout, present) = (&mut self.fanout, self.clock.tick());
-        let rate = f64::from(self.config.options.client_bytes_per_second);
-        let (refill, burst) =
-            (((now.mono - fanout.last_pass).as_secs_f64() * rate) as i64, (rate / 10.0) as i64);
-        let (first_tick, ticks) = (fanout.last_tick.0 + 1, (present - fanout.last_tick).max(0) as u64);
-        // Those who have just joined are waiting for exactly this crowd.
-        let crowd_arrived = fanout.new_replicas > PROMPT_OFFERS;
-        let far_stirred = std::mem::take(&mut self.far.stirred);
-        (fanout.due, fanout.is_gathering, fanout.last_pass, fanout.last_tick) =
-            (now.mono + IDLE_INTERVAL, false, now.mono, present);
-        fanout.new_replicas = 0;
+        let (rate, count) =
+            (f64::from(self.config.options.client_bytes_per_second), self.clients.slots().len());
+        let pass = Pass {
+            slots: (fanout.turn..count).chain(0..fanout.turn.min(count)),
+            state_since: fanout.gathering_since.take(),
+            refill: ((now.mono - fanout.last_pass).as_secs_f64() * rate) as i64,
+            burst: (rate / 10.0) as i64,
+            first_tick: fanout.last_tick.0 + 1,
+            ticks: (present - fanout.last_tick).max(0) as u64,
+            crowd_arrived: std::mem::take(&mut fanout.new_replicas) > PROMPT_OFFERS,
+            far_stirred: std::mem::take(&mut self.far.stirred),
+            spawns: SPAWNS_PER_PASS,
+        };
+        (fanout.due, fanout.last_pass, fanout.last_tick) = (now.mono + IDLE_INTERVAL, now.mono, present);
+        pass
+    }
 
-        let (count, turn, mut spawns) = (self.clients.slots().len(), fanout.turn, SPAWNS_PER_PASS);
-        for slot in (turn..count).chain(0..turn.min(count)) {
-            let Some(client) = self.clients.get(slot).filter(|client| client.is_served()) else { continue };
-            let (backlog, is_silent) =
-                (self.out.endpoint.unacked_bytes(client.peer), self.is_silent(now, slot));
-            let client = &mut self.clients[slot];
-            // Reliable messages are never refused, so they can overdraw it.
-            client.allowance = client.allowance.saturating_add(refill).clamp(-burst, burst);
-            client.behind = is_silent || backlog > 2 * BACKLOG_BYTES || client.allowance < 0;
-            let is_their_turn = (slot as u64).wrapping_sub(first_tick).wrapping_add(EVALUATION_TICKS << 40)
-                % EVALUATION_TICKS
-                < ticks;
-            if is_their_turn || client.evaluate_now || crowd_arrived && client.view.len() <= 1 {
-                self.evaluate(slot);
-            } else if far_stirred {
-                self.send_far(slot, Vec::new());
+    /// Serves the next few clients of a pass that is due or under way. Returns whether that ended the pass.
+    pub(super) fn serve_some(&mut self, now: Now, out: &mut Outboxes) -> bool {
+        let under_way = self.fanout.pass.take();
+        let Some(mut pass) = under_way.or_else(|| {
+            (now.mono >= self.fanout.due && !self.is_behind_workers()).then(|| self.begin_pass(now))
+        }) else {
+            return false;
+        };
+        out.state_since = pass.state_since;
+        let mut work = 0;
+        while let Some(slot) = pass.slots.next() {
+            if self.clients.get(slot).is_some_and(|client| client.is_served()) {
+                work += CLIENT_WORK + self.serve(now, slot, &mut pass);
+                self.flush_client(now, slot, &mut out.clients);
             }
-            if is_silent {
-                continue;
+            if work >= SLICE_WORK {
+                self.fanout.pass = Some(pass);
+                return false;
             }
-            if spawns > 0 && backlog < BACKLOG_BYTES {
-                spawns -= self.catch_up(slot, BACKLOG_BYTES - backlog, spawns);
-                self.fanout.turn = slot + 1;
-            }
-            // Movement keeps half of the budget, whatever reliable messages have taken.
-            self.send_state(slot, self.clients[slot].allowance.max(refill.min(burst) / 2));
         }
         self.metrics.updates.inc_by(std::mem::take(&mut self.fanout.unreported_updates));
+        true
+    }
+
+    /// Returns how many movements it sent.
+    fn serve(&mut self, now: Now, slot: ClientSlot, pass: &mut Pass) -> usize {
+        let Pass { refill, burst, .. } = *pass;
+        let (backlog, is_silent) =
+            (self.out.endpoint.unacked_bytes(self.clients[slot].peer), self.is_silent(now, slot));
+        let client = &mut self.clients[slot];
+        // Reliable messages are never refused, so they can overdraw it.
+        client.allowance = client.allowance.saturating_add(refill).clamp(-burst, burst);
+        client.behind = is_silent || backlog > 2 * BACKLOG_BYTES || client.allowance < 0;
+        let is_their_turn = (slot as u64).wrapping_sub(pass.first_tick).wrapping_add(EVALUATION_TICKS << 40)
+            % EVALUATION_TICKS
+            < pass.ticks;
+        if is_their_turn || client.evaluate_now || pass.crowd_arrived && client.view.len() <= 1 {
+            self.evaluate(slot);
+        } else if pass.far_stirred {
+            self.send_far(slot, Vec::new());
+        }
+        if is_silent {
+            return 0;
+        }
+        if pass.spawns > 0 && backlog < BACKLOG_BYTES {
+            pass.spawns -= self.catch_up(slot, BACKLOG_BYTES - backlog, pass.spawns);
+            self.fanout.turn = slot + 1;
+        }
+        // Movement keeps half of the budget, whatever reliable messages have taken.
+        let sent = self.send_movement(slot, self.clients[slot].allowance.max(refill.min(burst) / 2));
+        self.fanout.unreported_updates += sent as u64;
+        sent
     }
 
     pub(super) fn is_silent(&self, now: Now, slot: ClientSlot) -> bool {
@@ -182,62 +241,5 @@ impl Gateway {
             }
         }
         sent
-    }
-
-    fn send_state(&mut self, slot: ClientSlot, mut allowance: i64) {
-        let (client, latest, fanout) = (&mut self.clients[slot], &self.replicas.latest, &mut self.fanout);
-        let newest = |replica: &ReplicaSlot| &latest[*replica as usize];
-        let mut bytes = 0;
-        fanout.selected.clear();
-        for (place, (replica, seen)) in client.view.iter().enumerate() {
-            if newest(replica).tick >= seen.due {
-                fanout.selected.push(place);
-                bytes += newest(replica).bytes().len();
-            }
-        }
-        if bytes as i64 > allowance {
-            let entry = |place: &usize| client.view.get_index(*place).expect("it was just selected");
-            // Waiting raises an entity's claim, so the distant are delayed and never starved.
-            let urgency = |place: &usize| {
-                let (replica, seen) = entry(place);
-                (1 + (newest(replica).tick - seen.due).min(3600)) as f32 / (seen.distance + 1.0)
-            };
-            fanout.selected.sort_unstable_by(|a, b| urgency(b).total_cmp(&urgency(a)));
-            let fitting =
-                fanout.selected.iter().map(|place| newest(entry(place).0).bytes().len()).take_while(|len| {
-                    allowance -= *len as i64;
-                    allowance >= 0
-                });
-            let fitting = fitting.count();
-            self.metrics.deferred_updates.inc_by((fanout.selected.len() - fitting) as u64);
-            fanout.selected.truncate(fitting);
-        }
-
-        // Three messages to a datagram where that costs each little, and otherwise two.
-        let third = (self.out.endpoint.mtu(client.peer).saturating_sub(1) / 3).saturating_sub(FRAMING_BYTES);
-        let (limit, mut open) = (if third >= 400 { third } else { STATE_BYTES }, 0);
-        for &place in &fanout.selected {
-            let (replica, seen) = client.view.get_index_mut(place).expect("it was just selected");
-            let newest = newest(replica);
-            seen.due = newest.tick
-                + u64::from(if seen.divisor == 1 { 1 } else { seen.divisor - newest.phase % seen.divisor });
-            let source = (newest.tick, newest.worker);
-            let packet =
-                fanout.packets[..open].iter().position(|(held, _)| *held == source).unwrap_or_else(|| {
-                    fanout.packets.resize_with(fanout.packets.len().max(open + 1), Default::default);
-                    fanout.packets[open].0 = source;
-                    fanout.packets[open].1.begin(MessageId::WorldState, newest.tick.wire(), newest.worker);
-                    open += 1;
-                    open - 1
-                });
-            let entry = entry_for(client.version, newest.bytes(), &mut fanout.downgraded);
-            fanout.packets[packet]
-                .1
-                .push(entry, limit, |state| self.out.send_bytes(client, Delivery::Sequenced, state));
-        }
-        for (_, packet) in &mut fanout.packets[..open] {
-            packet.flush(|state| self.out.send_bytes(client, Delivery::Sequenced, state));
-        }
-        fanout.unreported_updates += fanout.selected.len() as u64;
     }
 }

@@ -8,6 +8,7 @@ use nebula_wire::glam::DVec3;
 use nebula_wire::mesh::{MeshMessage, OrderedCall};
 use nebula_wire::{
     ClientInput, DriveInput, EntityRpc, FocusHint, InputFrame, Kicked, List, Message, MessageId, Now, Pong,
+    compact,
 };
 
 use super::Gateway;
@@ -25,6 +26,7 @@ const TOO_MANY_CALLS: u16 = u16::MAX;
 static INPUTS: LazyLock<Rate> = LazyLock::new(|| Rate::new(300, 300));
 static CALLS: LazyLock<Rate> = LazyLock::new(|| Rate::new(300, 1200));
 static PINGS: LazyLock<Rate> = LazyLock::new(|| Rate::new(100, 100));
+static MISSES: LazyLock<Rate> = LazyLock::new(|| Rate::new(120, 120));
 static HINTS: LazyLock<Rate> = LazyLock::new(|| Rate::new(5, 2));
 
 pub struct Limits {
@@ -32,12 +34,13 @@ pub struct Limits {
     calls: Bucket,
     pings: Bucket,
     hints: Bucket,
+    misses: Bucket,
 }
 
 impl Limits {
     pub fn new(now: Now) -> Self {
         let full = Bucket::full(now.mono);
-        Self { inputs: full, calls: full, pings: full, hints: full }
+        Self { inputs: full, calls: full, pings: full, hints: full, misses: full }
     }
 }
 
@@ -96,6 +99,13 @@ impl Gateway {
             (Stage::Welcomed | Stage::Replaced, None) => {}
             _ => return self.metrics.unexpected.inc(),
         }
+        if let ([compact::MISSING, body @ ..], Some(_)) = (payload, &client.handles) {
+            if body.len() > MAX_INPUT_BYTES || !client.limits.misses.take(now.mono, *MISSES) {
+                return self.metrics.rate_limited.inc();
+            }
+            let Ok(handles) = compact::read_missing(body) else { return self.metrics.malformed.inc() };
+            return self.on_missing(slot, handles);
+        }
         let Ok(message) = Message::decode(payload) else { return self.metrics.malformed.inc() };
         let limits = &mut client.limits;
         let is_within_rate = match &message {
@@ -127,6 +137,7 @@ impl Gateway {
             Message::Ping(ping) => {
                 let pong = Pong { client_time: ping.client_time, server_tick: self.clock.tick().wire() };
                 self.out.send(client, Delivery::Sequenced, &Message::Pong(pong));
+                self.out.prompt.push(slot);
             }
             Message::ClientFocusHint(hint) if hint.point.is_some_and(|point| !point.is_finite()) => {
                 self.metrics.malformed.inc()

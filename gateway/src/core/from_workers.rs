@@ -5,10 +5,10 @@
 
 use std::time::Duration;
 
-use nebula_peers::{LinkChange, Peer, unbatch};
+use nebula_peers::{LinkChange, Peer};
 use nebula_transport::Delivery;
 use nebula_wire::mesh::MeshMessage;
-use nebula_wire::{DecodeError, EntityRedirect, EntitySpawn, Message, Now, Transform};
+use nebula_wire::{DecodeError, EntityRedirect, EntitySpawn, Message, Now, Transform, unbatch};
 
 use super::Gateway;
 use super::client::ReplicaSlot;
@@ -16,6 +16,9 @@ use super::replica::{Replica, Transit};
 
 /// An owner in between may never have told this gateway of the entity, so the wait for it has an end.
 const MAX_HOLD: Duration = Duration::from_millis(500);
+/// About a fifth of a millisecond's worth, where a message costs as much again as so many of its bytes.
+const SLICE_BYTES: usize = 80 * 1024;
+const MESSAGE_WORK_BYTES: usize = 256;
 const MAX_HELD_MESSAGES: usize = 1024;
 /// An entity that has not shown up after this long is asked for by name, and after the other is given up.
 pub const FOLLOW_AFTER: Duration = Duration::from_millis(100);
@@ -31,17 +34,26 @@ impl Replica {
 }
 
 impl Gateway {
+    /// Reads a slice of what has come, and leaves the rest for the next turn.
     pub(super) fn read_workers(&mut self, now: Now) {
-        let mut inbox = std::mem::take(&mut self.worker_inbox);
-        for event in inbox.iter() {
+        let (mut inbox, mut work) = (std::mem::take(&mut self.worker_inbox), 0);
+        for event in inbox.iter().skip(self.worker_events_read) {
+            if work >= SLICE_BYTES {
+                break;
+            }
+            self.worker_events_read += 1;
             if let Some((Peer::Worker(worker), delivery, payload)) =
                 self.links.handle(now, event, &self.topology)
             {
+                work += payload.len() + MESSAGE_WORK_BYTES;
                 unbatch(payload).for_each(|bytes| self.on_worker_message(now, worker, delivery, bytes));
             }
             self.handle_link_changes(now);
         }
-        inbox.clear();
+        if work < SLICE_BYTES {
+            inbox.clear();
+            self.worker_events_read = 0;
+        }
         self.worker_inbox = inbox;
     }
 
@@ -91,7 +103,7 @@ impl Gateway {
         bytes: &[u8],
     ) -> Result<(), DecodeError> {
         match message {
-            Message::WorldState(batch) => self.on_state(now, worker, &batch),
+            Message::WorldState(batch) => self.on_state(now, worker, &batch, bytes),
             Message::OwnerState(state) => self.on_owner_state(now, worker, &state, bytes),
             Message::FarEntities(far) => self.far.update(now, far.entries),
             Message::InterestResync(_) => self.subscriptions.forget(worker),
@@ -231,6 +243,7 @@ impl Gateway {
         worker: u16,
         spawn: &EntitySpawn<'_>,
     ) -> Result<(), DecodeError> {
+        self.replicas.stop_coasting(slot);
         let before = self.private_access(slot);
         self.replicas[slot].absorb(spawn)?;
         let replica = &mut self.replicas[slot];
@@ -271,6 +284,7 @@ impl Gateway {
         if self.replicas[slot].is_always_relevant() || self.replicas[slot].radius().is_some() {
             self.replicas.wide.insert((self.replicas[slot].scope, slot));
         }
+        self.reset_pace(slot, worker);
         self.offer_pawn(slot);
         self.offer_to_driver(slot);
     }
@@ -278,8 +292,10 @@ impl Gateway {
     /// Whether output of `worker` at `epoch` is the newest owner's. A later epoch proves a new owner.
     #[inline]
     pub(super) fn accept_owner(&mut self, slot: ReplicaSlot, worker: u16, epoch: u32) -> bool {
-        let replica = &mut self.replicas[slot];
+        let replica = &self.replicas[slot];
         if epoch > replica.epoch || epoch < replica.epoch && !self.checks_epochs {
+            self.replicas.withdraw_entry(slot);
+            let replica = &mut self.replicas[slot];
             // The old owner keeps getting inputs for now, in case the entity turns straight back.
             if replica.epoch != 0
                 && !replica.input_copies.is_empty()
@@ -288,7 +304,7 @@ impl Gateway {
                 replica.input_copies.push(replica.route);
             }
             (replica.epoch, replica.route, replica.tick) = (epoch, worker, None);
-            self.replicas.latest[slot as usize].withdraw();
+
             return true;
         }
         let is_current = epoch == replica.epoch && worker == replica.route;

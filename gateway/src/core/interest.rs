@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::Gateway;
 use super::client::{Client, ClientSlot, ReplicaSlot, Seen};
+use super::paces::APPROACH_METRES;
 use super::replica::{Replica, Replicas};
 
 /// An entity leaves once it has been this far outside its radius for this long.
@@ -69,8 +70,9 @@ struct Viewer<'a> {
 
 enum Standing {
     Forbidden,
-    /// The distance, and whether that is within the entity's radius, or only within the margin beyond.
+    /// The distance, and whether that is within the entity's radius, almost so, or only within the margin beyond.
     Inside(f32),
+    Approaching(f32),
     Margin(f32),
     Outside(f32),
 }
@@ -105,6 +107,7 @@ impl Viewer<'_> {
             _ if distance <= radius || replica.is_always_relevant() || is_pinned() => {
                 Standing::Inside(distance as f32)
             }
+            _ if distance <= radius + APPROACH_METRES => Standing::Approaching(distance as f32),
             _ if distance <= radius + EXIT_MARGIN => Standing::Margin(distance as f32),
             _ => Standing::Outside(distance as f32),
         }
@@ -173,11 +176,17 @@ impl Gateway {
         self.update_windows(slot);
         let mut view = std::mem::take(&mut self.clients[slot].view);
         let (mut entering, mut leaving) = (std::mem::take(&mut self.fanout.candidates), Vec::new());
+        let mut is_held = std::mem::take(&mut self.fanout.is_held);
+        is_held.resize(self.replicas.slot_count(), false);
         let (viewer, present) = (self.viewer(slot), self.clock.tick());
+        view.keys().for_each(|held| self.replicas[*held].touch());
         for (&replica_slot, seen) in &mut view {
+            is_held[replica_slot as usize] = true;
             let replica = &self.replicas[replica_slot];
             (seen.distance, seen.leaves_at) = match viewer.judge(replica) {
-                Standing::Inside(distance) | Standing::Margin(distance) => (distance, None),
+                Standing::Inside(distance) | Standing::Approaching(distance) | Standing::Margin(distance) => {
+                    (distance, None)
+                }
                 Standing::Outside(distance) => (distance, seen.leaves_at.or(Some(present + EXIT_TICKS))),
                 Standing::Forbidden => (f32::INFINITY, Some(present)),
             };
@@ -187,15 +196,11 @@ impl Gateway {
             seen.retier(viewer.divisor(replica, seen.distance), present);
         }
 
-        let mut consider = |replica_slot: ReplicaSlot| {
-            if let Standing::Inside(distance) = viewer.judge(&self.replicas[replica_slot])
-                && !view.contains_key(&replica_slot)
-            {
-                entering.push((distance, self.replicas[replica_slot].net_id));
-            }
-        };
+        let mut near = Vec::with_capacity(view.len());
+        let mut consider = |other: ReplicaSlot| near.extend((!is_held[other as usize]).then_some(other));
         let scope = viewer.client.session.scope;
-        let around = viewer.foci.iter().filter_map(|focus| Some((scope?, *focus, viewer.radius)));
+        let around =
+            viewer.foci.iter().filter_map(|focus| Some((scope?, *focus, viewer.radius + APPROACH_METRES)));
         let beyond = viewer.client.windows.iter().map(|window| {
             let (min, max) = window.faces.window();
             (window.scope, min.midpoint(max), min.distance(max) / 2.0)
@@ -210,6 +215,15 @@ impl Gateway {
         let riders = riders.flat_map(|held| self.replicas.riders(self.replicas[*held].net_id));
         let wide = scope.into_iter().flat_map(|scope| self.replicas.wide_in(scope));
         named.chain(riders.copied()).chain(wide).for_each(consider);
+        view.keys().for_each(|held| is_held[*held as usize] = false);
+        near.iter().for_each(|other| self.replicas[*other].touch());
+        near.retain(|other| {
+            let standing = viewer.judge(&self.replicas[*other]);
+            if let Standing::Inside(distance) = standing {
+                entering.push((distance, self.replicas[*other].net_id));
+            }
+            matches!(standing, Standing::Inside(_) | Standing::Approaching(_))
+        });
         entering.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
 
         let foci = viewer.foci;
@@ -222,6 +236,8 @@ impl Gateway {
         client.entering.clear();
         client.entering.extend(entering.drain(..).map(|(_, net_id)| net_id));
         (client.view, client.evaluate_now, self.fanout.candidates) = (view, false, entering);
+        self.fanout.is_held = is_held;
+        near.into_iter().for_each(|replica_slot| self.need_every_tick(replica_slot));
         for replica_slot in leaving {
             self.drop_from_view(slot, replica_slot);
         }
@@ -280,6 +296,7 @@ impl Gateway {
         {
             return false;
         }
+        self.replicas.catch_up_pose(replica_slot);
         let replica = &self.replicas[replica_slot];
         let divisor = self.viewer(slot).divisor(replica, distance);
         let client = &mut self.clients[slot];
@@ -288,11 +305,22 @@ impl Gateway {
             .extend(self.replicas.riders(replica.net_id).iter().map(|rider| self.replicas[*rider].net_id));
         let view_seq = client.past_views.remove(&replica.net_id).unwrap_or(0).wrapping_add(1).max(1);
         let due = if divisor == 0 { Tick(u64::MAX) } else { replica.tick.unwrap_or_default() + 1 };
-        client
-            .view
-            .insert(replica_slot, Seen { due, divisor, view_seq, distance, leaves_at: None, stale: false });
+        client.view.insert(
+            replica_slot,
+            Seen {
+                due,
+                divisor,
+                view_seq,
+                distance,
+                leaves_at: None,
+                stale: false,
+                handle: None,
+                base: Tick(0),
+            },
+        );
         client.far.swap_remove(&replica.net_id);
         self.replicas[replica_slot].observers.push(slot);
+        self.need_every_tick(replica_slot);
         self.note_driving(slot, replica_slot);
         self.send_spawn(slot, replica_slot, view_seq);
         true
@@ -305,7 +333,9 @@ impl Gateway {
 
     /// Takes an entity out of a client's view, after its riders. The caller takes the client out of the entity's observers.
     pub(super) fn hide(&mut self, slot: ClientSlot, replica_slot: ReplicaSlot) {
-        let Some(Seen { view_seq, .. }) = self.clients[slot].view.swap_remove(&replica_slot) else { return };
+        let Some(Seen { view_seq, handle, .. }) = self.clients[slot].view.swap_remove(&replica_slot) else {
+            return;
+        };
         let net_id = self.replicas[replica_slot].net_id;
         for index in 0..self.replicas.riders(net_id).len() {
             let rider = self.replicas.riders(net_id)[index];
@@ -314,6 +344,9 @@ impl Gateway {
             }
         }
         let (client, replica) = (&mut self.clients[slot], &self.replicas[replica_slot]);
+        if let Some((handles, handle)) = client.handles.as_mut().zip(handle) {
+            handles.release(handle, self.replicas.track(replica_slot).expect("it was sent under the handle"));
+        }
         // Counting from 1 again is safe, since a despawn and the next spawn share one ordered channel.
         if client.past_views.len() == MAX_PAST_VIEWS {
             client.past_views.clear();

@@ -100,7 +100,7 @@ impl Gateway {
             }
         }
         self.links = Self::new_links(&self.config, &self.metrics, &mut self.random, now);
-        self.worker_inbox.clear();
+        (self.worker_inbox, self.worker_events_read) = Default::default();
         self.subscriptions = super::subscriptions::Subscriptions::new(now);
         (self.replicas, self.far, self.portals, self.topology) = Default::default();
     }

@@ -10,8 +10,10 @@ pub struct Metrics {
     pub links: IntGauge,
     pub joins: IntCounter,
     pub refusals: IntCounterVec,
+    pub received_updates: IntCounter,
     pub updates: IntCounter,
     pub deferred_updates: IntCounter,
+    pub repeated_updates: IntCounter,
     pub sent_bytes: IntCounter,
     pub handover_stall: Histogram,
 
@@ -42,11 +44,17 @@ impl Metrics {
                 "Clients that were sent JoinRejected",
                 "reason",
             ),
+            received_updates: set
+                .counter("nebula_gateway_received_updates_total", "Movements of entities that workers sent"),
             updates: set
                 .counter("nebula_gateway_updates_total", "Movements of entities that were sent to clients"),
             deferred_updates: set.counter(
                 "nebula_gateway_deferred_updates_total",
                 "Movements that had to wait for a client's byte budget",
+            ),
+            repeated_updates: set.counter(
+                "nebula_gateway_repeated_updates_total",
+                "Movements that a client with compact state asked for again, after a loss",
             ),
             sent_bytes: set.counter("nebula_gateway_sent_bytes_total", "Bytes of messages to clients"),
             handover_stall: set.histogram(

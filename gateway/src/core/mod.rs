@@ -4,6 +4,8 @@ mod admission;
 mod backend;
 mod carriers;
 mod client;
+mod coasting;
+mod compact;
 mod fanout;
 mod far;
 mod from_clients;
@@ -12,6 +14,8 @@ mod identity;
 mod interest;
 mod ledger;
 mod metrics;
+mod movement;
+mod paces;
 mod placement;
 mod portals;
 mod preparations;
@@ -52,6 +56,8 @@ const TIDY_INTERVAL: Duration = Duration::from_millis(50);
 pub struct Outboxes {
     pub clients: Outbox,
     pub workers: Outbox,
+    /// If `clients` has workers' state: when the first of that was read.
+    pub state_since: Option<Instant>,
 }
 
 /// Pass it datagrams and ledger events, call [`Gateway::poll`], send what that and [`Gateway::poll_ledger`]
@@ -79,7 +85,10 @@ pub struct Gateway {
 
     links: Links,
     worker_inbox: Inbox,
+    /// Not 0 while the rest waits for the next turn.
+    worker_events_read: usize,
     subscriptions: subscriptions::Subscriptions,
+    paces: paces::Paces,
     replicas: replica::Replicas,
     far: far::FarTier,
     rows: rows::Rows,
@@ -115,6 +124,8 @@ impl Gateway {
             placement: Default::default(),
             departures: Default::default(),
             worker_inbox: Default::default(),
+            worker_events_read: 0,
+            paces: Default::default(),
             replicas: Default::default(),
             far: Default::default(),
             rows: Default::default(),
@@ -142,6 +153,14 @@ impl Gateway {
     }
 
     pub fn poll(&mut self, now: Now, out: &mut Outboxes) {
+        self.poll_briefly(now, out);
+        while self.fanout.is_serving() || self.is_behind_workers() {
+            self.poll_briefly(now, out);
+        }
+    }
+
+    /// As [`Gateway::poll`], but it does only a slice of the work, so that nothing that arrives meanwhile waits long.
+    pub fn poll_briefly(&mut self, now: Now, out: &mut Outboxes) {
         self.clock.advance(now);
         self.read_workers(now);
         self.read_clients(now);
@@ -150,20 +169,28 @@ impl Gateway {
             self.next_tidy = now.mono + TIDY_INTERVAL;
             self.tidy(now);
         }
-        if self.fanout.is_due(now) {
-            self.serve_clients(now);
+        let has_served_all = self.serve_some(now, out);
+        if self.paces.is_urgent {
+            self.send_paces();
         }
         self.update_subscriptions(now);
         self.heartbeat(now);
         self.links.poll(now, &mut self.worker_inbox, &mut out.workers);
-        // While a tick's state is still coming in, what is queued waits to share its datagrams.
-        if !self.fanout.is_gathering() {
+        while let Some(slot) = self.out.prompt.pop() {
+            self.flush_client(now, slot, &mut out.clients);
+        }
+        if has_served_all || !self.fanout.holds_back() {
             self.flush_clients(now, &mut out.clients);
         }
     }
 
+    /// Whether it has yet to read some of what workers sent. More should then wait in their socket.
+    pub fn is_behind_workers(&self) -> bool {
+        self.worker_events_read > 0
+    }
+
     pub fn next_timeout(&self) -> Instant {
-        let clients = self.out.endpoint.next_timeout().filter(|_| !self.fanout.is_gathering());
+        let clients = self.out.endpoint.next_timeout().filter(|_| !self.fanout.holds_back());
         let timers = [clients, self.links.next_timeout(), self.door.next_turn(), Some(self.fanout.due())];
         timers.into_iter().flatten().fold(self.next_tidy, Instant::min)
     }
@@ -223,6 +250,13 @@ impl Gateway {
         &self.metrics.drops
     }
 
+    fn flush_client(&mut self, now: Now, slot: client::ClientSlot, outbox: &mut Outbox) {
+        if let Some(client) = self.clients.get_mut(slot) {
+            self.out.flush_batch(client);
+            self.out.endpoint.flush(now.mono, client.peer, &mut self.client_inbox, outbox);
+        }
+    }
+
     fn flush_clients(&mut self, now: Now, outbox: &mut Outbox) {
         self.out.flush_batches(&mut self.clients);
         self.out.endpoint.poll(now.mono, &mut self.client_inbox, outbox);
@@ -235,6 +269,7 @@ impl Gateway {
         self.far.expire(now);
         self.expire_preparations(now);
         self.drop_links_left_behind(now);
+        self.send_paces();
         self.links.tidy(now);
         self.handle_link_changes(now);
     }

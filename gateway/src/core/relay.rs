@@ -193,6 +193,10 @@ impl Gateway {
 
     /// A call is an event, which no later message makes up for, so even a client that is behind gets it.
     fn relay_call(&mut self, slot: ReplicaSlot, delivery: Delivery, call: &EntityRpc<'_>) {
+        if call.radius > 0.0 && self.replicas.latest[slot as usize].is_ahead() {
+            self.replicas.stop_coasting(slot);
+            self.replicas.place(slot, self.topology.atlas());
+        }
         let replica = &self.replicas[slot];
         let bytes =
             Message::EntityRpc(call.clone()).encode(&mut self.fanout.message).expect("it was just decoded");

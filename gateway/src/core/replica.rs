@@ -5,6 +5,7 @@ use std::ops::{Index, IndexMut};
 use std::time::Instant;
 
 use foldhash::HashMap;
+use nebula_wire::compact::Track;
 use nebula_wire::glam::DVec3;
 use nebula_wire::{
     Audience, AudienceSet, AudienceSets, Blob32, ChunkFlags, ContainerRef, DecodeError, EncodeError,
@@ -17,7 +18,7 @@ use smallvec::SmallVec;
 
 use super::carriers::Chart;
 use super::client::{ClientSlot, ReplicaSlot};
-use super::transforms::Latest;
+use super::coasting::Latest;
 
 const MAX_RADIUS: f32 = 1024.0;
 
@@ -38,46 +39,53 @@ impl Transit {
     }
 }
 
+/// What entries and evaluations read comes first, and `repr(C)` keeps it together in memory.
 #[derive(Default)]
+#[repr(C, align(64))]
 pub struct Replica {
     pub net_id: u64,
     pub owner_client_id: u64,
     pub driver_client_id: u64,
-    /// The fields of its last spawn that nothing else changes. Its blobs are empty.
-    pub outline: EntitySpawn<'static>,
-
-    /// The worker whose reliable messages are being applied, and at what epoch.
-    pub worker: u16,
-    pub worker_epoch: u32,
-    /// The newest owner that anything has come from, and its epoch. Clients are told only these.
-    pub route: u16,
-    pub epoch: u32,
-    pub transit: Option<Transit>,
-    /// Reliable messages from later owners, and since when they have been waiting.
-    pub held: Vec<(u16, Vec<u8>)>,
-    pub held_since: Option<Instant>,
-    pub input_copies: SmallVec<[u16; 4]>,
-
-    pub container: ContainerRef,
-    pub transform: Transform,
-    /// Every axis that an entry has carried.
-    pub axes: Fields,
-    /// The last tick applied at `epoch`.
-    pub tick: Option<Tick>,
-    /// How often the wire's tick had wrapped when clients last heard one.
-    pub wraps: u32,
     pub scope: u64,
     pub position: DVec3,
     /// False while its container or a carrier is unknown, and then nobody sees it.
     pub is_placed: bool,
     /// It is in a runtime container that the ledger has yet to name here. If it was placed, it stays as it was last seen.
     pub is_adrift: bool,
+    /// Every axis that an entry has carried.
+    pub axes: Fields,
+    /// How often the wire's tick had wrapped when clients last heard one.
+    pub wraps: u32,
+
+    pub transform: Transform,
+
+    pub container: ContainerRef,
     /// None for a rider, which is found through its carrier.
     pub region: Option<u64>,
     pub filed_aboard: Option<u64>,
+    /// The last tick applied at `epoch`.
+    pub tick: Option<Tick>,
+
     /// The last entry of a moving entity: its epoch, and when the next should come.
     pub expected: Option<(u32, Instant)>,
     pub observers: Vec<ClientSlot>,
+    /// Its worker has been told that no client is near. It is not told so before `needed_until`.
+    pub needed_until: Tick,
+    pub is_sparse: bool,
+    /// The newest owner that anything has come from, and its epoch. Clients are told only these.
+    pub route: u16,
+    pub epoch: u32,
+
+    /// The fields of its last spawn that nothing else changes. Its blobs are empty.
+    pub outline: EntitySpawn<'static>,
+    /// The worker whose reliable messages are being applied, and at what epoch.
+    pub worker: u16,
+    pub worker_epoch: u32,
+    pub transit: Option<Transit>,
+    /// Reliable messages from later owners, and since when they have been waiting.
+    pub held: Vec<(u16, Vec<u8>)>,
+    pub held_since: Option<Instant>,
+    pub input_copies: SmallVec<[u16; 4]>,
 
     pub vars: Vec<u8>,
     pub keyframes: BTreeMap<u8, (ChunkFlags, Vec<u8>)>,
@@ -96,6 +104,19 @@ pub struct SpawnBuffers {
 }
 
 impl Replica {
+    /// Loads what an entry or an evaluation reads. In a tight loop, the cache misses of many overlap.
+    #[inline]
+    pub fn touch(&self) {
+        let (is_filed, velocity) = (self.region.is_some(), self.transform.velocity.x);
+        std::hint::black_box((
+            self.net_id,
+            velocity,
+            is_filed,
+            self.observers.len(),
+            self.outline.interest_group,
+        ));
+    }
+
     pub fn is_always_relevant(&self) -> bool {
         self.outline.interest_flags.has(InterestFlags::ALWAYS_RELEVANT)
     }
@@ -226,6 +247,8 @@ pub struct Replicas {
     slab: Slab<Replica>,
     /// By slot, and apart from the rest, because the fan-out reads nothing else.
     pub latest: Vec<Latest>,
+    /// Only of those that a client with compact state holds, or did lately.
+    pub tracks: Slab<Track>,
     by_id: HashMap<u64, ReplicaSlot>,
     by_region: HashMap<u64, Vec<ReplicaSlot>>,
     /// Riders, by the net id of their carrier.
@@ -245,6 +268,11 @@ pub struct Replicas {
 impl Replicas {
     pub fn len(&self) -> usize {
         self.slab.len()
+    }
+
+    /// One more than the highest slot that has been used.
+    pub fn slot_count(&self) -> usize {
+        self.latest.len()
     }
 
     #[inline]
@@ -278,6 +306,7 @@ impl Replicas {
     }
 
     pub fn remove(&mut self, slot: ReplicaSlot) -> Replica {
+        self.drop_track(slot);
         self.file(slot, None, None);
         self.wide.remove(&(self[slot].scope, slot));
         self.adrift.remove(&slot);
@@ -298,6 +327,7 @@ impl Replicas {
         client_id: u64,
         view_seq: u16,
     ) -> Result<&[u8], EncodeError> {
+        self.catch_up_pose(slot);
         self.slab[slot as usize].describe(client_id, view_seq, &mut self.spawn_buffers)
     }
 

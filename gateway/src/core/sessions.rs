@@ -183,7 +183,8 @@ impl Gateway {
         tracing::info!(clients = self.clients.by_id.len(), "draining");
         self.drain_by = Some(now.mono + timeout);
         self.ledger.next_heartbeat = now.mono;
-        let mut others = self.topology.mirror().gateways.values().filter(|row| row.id != self.config.id);
+        let mut others =
+            self.topology.mirror().gateways.values().filter(|row| !self.config.shares_process_with(&row.id));
         let notice = Message::GatewayDraining(GatewayDraining {
             reconnect_within_seconds: timeout.as_secs().try_into().unwrap_or(u16::MAX),
             server_shutdown: others.all(|row| row.draining),

@@ -7,34 +7,14 @@ use nebula_wire::{
     RawEntry, Reader, StateBatch, StateEntry, StatePacket, TICK_PERIOD, Tick, Writer,
 };
 
+use smallvec::SmallVec;
+
 use super::Gateway;
 use super::client::{ClientSlot, ReplicaSlot};
 use super::replica::Replica;
 
-/// An entity's newest sequenced entry. Keeping only this is what lets a slow client skip to the present.
-#[derive(Clone, Copy)]
-pub struct Latest {
-    pub tick: Tick,
-    pub worker: u16,
-    /// The tick's place in a cycle of 12 that starts at a different tick for each entity.
-    pub phase: u8,
-    len: u8,
-    bytes: [u8; MAX_ENTRY_BYTES],
-}
-
-impl Latest {
-    pub const NONE: Self = Self { tick: Tick(0), worker: 0, phase: 0, len: 0, bytes: [0; MAX_ENTRY_BYTES] };
-
-    #[inline]
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes[..usize::from(self.len)]
-    }
-
-    /// Something newer has been sent by other means.
-    pub fn withdraw(&mut self) {
-        self.tick = Tick(0);
-    }
-}
+/// As many entries as are looked up together.
+const GROUP: usize = 32;
 
 /// An encoded entry in the layout of a client's protocol.
 #[inline]
@@ -49,17 +29,40 @@ pub fn entry_for<'b>(version: u16, entry: &'b [u8], scratch: &'b mut Vec<u8>) ->
 }
 
 impl Gateway {
-    pub(super) fn on_state(&mut self, now: Now, worker: u16, batch: &StateBatch<'_>) {
+    /// `message` is the one that `batch` was decoded from.
+    pub(super) fn on_state(&mut self, now: Now, worker: u16, batch: &StateBatch<'_>, message: &[u8]) {
         let tick = Tick::widen(batch.tick, self.clock.tick());
         self.fanout.on_state(now);
-        let mut encoded = std::mem::take(&mut self.fanout.entry);
-        for entry in batch.entries.iter() {
-            match self.replicas.slot_of(entry.header.net_id) {
-                Some(slot) if self.accept_owner(slot, worker, entry.header.epoch) => {
-                    self.on_entry(now, slot, tick, entry, &mut encoded)
+        self.metrics.received_updates.inc_by(batch.entries.len() as u64);
+        let (mut encoded, mut r) =
+            (std::mem::take(&mut self.fanout.entry), Reader::new(&message[StatePacket::HEADER_BYTES..]));
+        let mut entries = (0..batch.entries.len()).map(|_| {
+            let (rest, entry) = (r.remaining(), r.get::<RawEntry>().expect("the batch was decoded"));
+            (entry, &rest[..rest.len() - r.remaining().len()])
+        });
+        // Each step is a cache miss for each entry. Taken for a group at a time, the misses overlap.
+        let (mut group, mut slots) = (SmallVec::<[_; GROUP]>::new(), [None; GROUP]);
+        while entries.len() > 0 {
+            group.clear();
+            group.extend(entries.by_ref().take(GROUP));
+            let slots = &mut slots[..group.len()];
+            for (slot, (entry, _)) in slots.iter_mut().zip(&group) {
+                *slot = self.replicas.slot_of(entry.header.net_id);
+            }
+            slots.iter().flatten().for_each(|slot| self.replicas.latest[*slot as usize].touch());
+            for (slot, (entry, bytes)) in slots.iter_mut().zip(&group) {
+                if slot.is_none() {
+                    self.metrics.stale.inc();
                 }
-                Some(_) => {}
-                None => self.metrics.stale.inc(),
+                slot.take_if(|slot| {
+                    self.replicas.latest[*slot as usize].coast(now.mono, tick, worker, entry, bytes)
+                });
+            }
+            slots.iter().flatten().for_each(|slot| self.replicas[*slot].touch());
+            for (slot, (entry, _)) in slots.iter().zip(&group) {
+                if let Some(slot) = slot.filter(|slot| self.accept_owner(*slot, worker, entry.header.epoch)) {
+                    self.on_entry(now, slot, tick, *entry, &mut encoded);
+                }
             }
         }
         self.fanout.entry = encoded;
@@ -75,6 +78,7 @@ impl Gateway {
         encoded: &mut Vec<u8>,
     ) {
         let (replicas, atlas) = (&mut self.replicas, self.topology.atlas());
+        replicas.stop_coasting(slot);
         let EntryHeader { container, fields, epoch, .. } = entry.header;
         let has_moved_over = container != replicas[slot].container;
         let is_aboard_ended =
@@ -88,6 +92,7 @@ impl Gateway {
             entry.header.fields = fields | Fields::RELIABLE;
         }
         let replica = &mut replicas[slot];
+        let was_at = replica.transform.position;
         entry.apply(&mut replica.transform);
         let stride = replica.tick.replace(tick).map_or(1, |last| (tick - last).min(255) as u32);
         let is_moving = replica.transform.velocity != Vec3::ZERO;
@@ -114,25 +119,39 @@ impl Gateway {
             self.follow_container(slot, scope);
         }
         if self.replicas[slot].is_adrift {
-            return self.replicas.latest[slot as usize].withdraw();
+            return self.replicas.withdraw_entry(slot);
         } else if was_adrift {
             self.describe_afresh(slot);
         }
         self.respawn_at_wrap(slot, tick);
+        self.review_pace(slot);
         if fields.has(Fields::TELEPORT)
             || self.replicas[slot].region != region && self.replicas.lead(slot).is_some()
         {
             self.alert_players(slot);
         }
 
-        let latest = &mut self.replicas.latest[slot as usize];
         if is_reliable {
-            latest.withdraw();
+            self.replicas.withdraw_entry(slot);
             return self.relay_entry(slot, tick, encoded);
         }
-        (latest.tick, latest.worker, latest.phase) = (tick, worker, (tick.0.wrapping_add(net_id) % 12) as u8);
-        latest.len = encoded.len() as u8;
-        latest.bytes[..encoded.len()].copy_from_slice(encoded);
+        let may_coast = self.may_coast(slot) && !fields.has(Fields::TELEPORT);
+        let step = (self.replicas[slot].transform.position - was_at) / stride as f32;
+        let latest = &mut self.replicas.latest[slot as usize];
+        latest.replace(tick, worker, net_id, encoded);
+        if may_coast {
+            latest.let_coast(step);
+        }
+    }
+
+    /// Whether nothing here hangs on exactly where it is.
+    fn may_coast(&self, slot: ReplicaSlot) -> bool {
+        let replica = &self.replicas[slot];
+        let is_here = |client_id| client_id != 0 && self.clients.by_id.contains_key(&client_id);
+        replica.region.is_some()
+            && self.replicas.riders(replica.net_id).is_empty()
+            && !is_here(replica.owner_client_id)
+            && !is_here(replica.driver_client_id)
     }
 
     /// Stock clients drop a tick that is not greater than the last, so a wrap needs a new replica.
@@ -158,13 +177,14 @@ impl Gateway {
 
     /// Sends the pose that a spawn brought as an entry too, since clients take it from a first spawn only.
     pub(super) fn relay_whole_pose(&mut self, slot: ReplicaSlot, tick: Tick) {
+        self.replicas.withdraw_entry(slot);
         self.replicas[slot].tick = Some(tick);
-        self.replicas.latest[slot as usize].withdraw();
         self.relay_entry(slot, tick, &self.whole_pose(slot));
     }
 
     /// For a client that has missed reliable entries.
     pub(super) fn send_whole_pose(&mut self, observer: ClientSlot, slot: ReplicaSlot) {
+        self.replicas.catch_up_pose(slot);
         if let Some(tick) = self.replicas[slot].tick {
             self.send_reliable_entry(observer, slot, tick, &self.whole_pose(slot));
         }
@@ -198,9 +218,10 @@ impl Gateway {
     pub(super) fn on_owner_state(&mut self, now: Now, worker: u16, state: &OwnerState<'_>, bytes: &[u8]) {
         let Some(&observer) = self.clients.by_id.get(&state.owner_client_id) else { return };
         let Some(slot) = self.replicas.slot_of(state.net_id) else { return self.metrics.stale.inc() };
-        if !self.replicas[slot].is_steered_by(state.owner_client_id)
-            || !self.clients[observer].view.contains_key(&slot)
-        {
+        // The pawn is nearly always first, which spares a lookup.
+        let view = &self.clients[observer].view;
+        let is_held = view.first().is_some_and(|(first, _)| *first == slot) || view.contains_key(&slot);
+        if !self.replicas[slot].is_steered_by(state.owner_client_id) || !is_held {
             return self.metrics.unauthorized.inc();
         }
         if !self.accept_owner(slot, worker, state.epoch) || !self.ensure_row(observer, state.container) {

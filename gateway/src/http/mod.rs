@@ -35,6 +35,7 @@ const CLIENT: &[Asset] = assets!(
         "bytes.js",
         "client.js",
         "clock.js",
+        "compact.js",
         "containers.js",
         "index.js",
         "interpolation.js",

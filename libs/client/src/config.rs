@@ -22,6 +22,8 @@ pub struct Config {
     pub content_version: u32,
     /// 29 or 30.
     pub protocol_version: u16,
+    /// Asks for compact state, in which movement beyond 6 m is rounded to a centimetre. It needs protocol 30.
+    pub compact_state: bool,
     pub is_bot: bool,
     pub encryption: Encryption,
     /// Where each static container lies in the world, by index. The protocol does not say.
@@ -42,6 +44,7 @@ impl Config {
             loads_content: false,
             content_version: 0,
             protocol_version: PROTOCOL_VERSION,
+            compact_state: true,
             is_bot: false,
             encryption: Encryption::Off,
             static_frames: Arc::default(),

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use nebula_transport::{Delivery, Encryption, Endpoint, PeerId, SendError};
 use nebula_wire::Now;
+use nebula_wire::compact::Unpacker;
 
 /// Stands for a local UDP socket. Each link gets a new one, and so a new source port, because a NAT or load
 /// balancer can keep sending an old flow to a gateway that is gone.
@@ -20,6 +21,7 @@ pub struct Link {
     /// When the transport, and any encryption, was ready.
     pub connected_at: Option<Instant>,
     pub hello_sent_at: Option<Instant>,
+    pub unpacker: Unpacker,
 }
 
 impl Link {
@@ -27,7 +29,16 @@ impl Link {
         let config = nebula_transport::Config { encryption, ..nebula_transport::Config::client() };
         let mut endpoint = Endpoint::new(config, now.mono, now.wall, seed);
         let peer = endpoint.connect(now.mono, gateway);
-        Self { port, gateway, endpoint, peer, heard_at: now.mono, connected_at: None, hello_sent_at: None }
+        Self {
+            port,
+            gateway,
+            endpoint,
+            peer,
+            heard_at: now.mono,
+            connected_at: None,
+            hello_sent_at: None,
+            unpacker: Unpacker::default(),
+        }
     }
 
     pub fn is_answered(&self) -> bool {

@@ -4,6 +4,6 @@ mod links;
 mod metrics;
 mod topology;
 
-pub use links::{Identity, LinkChange, Links, MAX_GATEWAY_LINKS, Peer, unbatch};
+pub use links::{Identity, LinkChange, Links, MAX_GATEWAY_LINKS, Peer};
 pub use metrics::{Drops, MetricSet};
 pub use topology::{Holder, Shift, Topology};

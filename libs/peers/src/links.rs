@@ -12,8 +12,7 @@ use nebula_auth::{Keyring, PeerName};
 use nebula_transport::{Config, Delivery, Endpoint, Event, Inbox, Outbox, PeerId};
 use nebula_wire::mesh::GatewayKey;
 use nebula_wire::{
-    Batcher, Hello, List, Message, MessageId, Now, PROTOCOL_VERSION, Reader, Role, StatePacket, Tick, Wire,
-    Writer,
+    Batcher, Hello, Message, MessageId, Now, PROTOCOL_VERSION, Role, StatePacket, Tick, Wire, Writer,
 };
 use prometheus::IntCounter;
 
@@ -88,13 +87,6 @@ pub struct Links {
     drops: Drops,
     refused: IntCounter,
     unsent: IntCounter,
-}
-
-/// The messages in a payload: those of a `Batch`, or else the payload itself.
-pub fn unbatch(payload: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let body = payload.strip_prefix(&[MessageId::Batch as u8]);
-    let batch = body.and_then(|body| Reader::new(body).get::<List<&[u8], u16>>().ok());
-    batch.is_none().then_some(payload).into_iter().chain(batch.unwrap_or_default().iter())
 }
 
 impl Links {

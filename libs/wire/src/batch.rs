@@ -1,8 +1,15 @@
 //! Packing reliable messages together. A link has 64 reliable packets in flight, whatever their size.
 
-use crate::MessageId;
+use crate::{List, MessageId, Reader};
 
 const HEADER_BYTES: usize = 3;
+
+/// The messages in a payload: those of a `Batch`, or else the payload itself.
+pub fn unbatch(payload: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let body = payload.strip_prefix(&[MessageId::Batch as u8]);
+    let batch = body.and_then(|body| Reader::new(body).get::<List<&[u8], u16>>().ok());
+    batch.is_none().then_some(payload).into_iter().chain(batch.unwrap_or_default().iter())
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Batcher {

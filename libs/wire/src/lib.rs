@@ -6,6 +6,7 @@
 #[macro_use]
 mod codec;
 mod batch;
+pub mod compact;
 mod container;
 mod entity;
 mod interest;
@@ -21,7 +22,7 @@ mod state;
 mod time;
 mod transfer;
 
-pub use batch::Batcher;
+pub use batch::{Batcher, unbatch};
 pub use codec::{Blob32, DecodeError, EncodeError, Reader, Wire, Writer};
 pub use container::*;
 pub use entity::*;

@@ -34,6 +34,11 @@ impl<'a, T: Wire<'a>, C: Count> List<'a, T, C> {
         Ok(Self { len, items: Reader::new(scratch), marker: PhantomData })
     }
 
+    /// `items` must be `len` of them, one after another.
+    pub(crate) fn from_encoded(len: usize, items: &'a [u8]) -> Self {
+        Self { len, items: Reader::new(items), marker: PhantomData }
+    }
+
     /// The opposite of [`List::from_blob`]. The blob lives in `scratch`.
     pub fn pack_blob(
         items: impl IntoIterator<Item = T>,

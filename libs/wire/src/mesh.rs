@@ -7,6 +7,7 @@ use half::f16;
 use crate::{Blob32, DriveInput, EntityRpc, SpawnPlayer, Tick};
 
 pub const FIRST_KIND: u16 = 0xFF00;
+pub const SPARSE_METRES: f32 = 4.0;
 
 /// Declares an enum of `WorkerMessage` kinds. Those from `0xFF80` up pass only between workers, which declare them.
 #[macro_export]
@@ -65,6 +66,8 @@ mesh_messages! {
         0xFF07 View(PlayerView),
         /// From a gateway: inputs for an entity that may be about to arrive. `net_id` is 0 for a pawn.
         0xFF08 InputCopy(DriveInput<'a>),
+        /// From a gateway: how often it needs the movement of entities that it holds, in the order that it decided.
+        0xFF09 Paces(Vec<Pace>),
     }
 }
 
@@ -93,6 +96,12 @@ wire_structs! {
         net_id: u64,
         /// The indexes of the workers that may be about to own the entity.
         workers: Vec<u16>,
+    }
+
+    pub struct Pace {
+        net_id: u64,
+        /// No client is near, so an entry every [`SPARSE_METRES`] will do.
+        is_sparse: bool,
     }
 
     pub struct NotAdmitted {

@@ -217,6 +217,18 @@ impl RawEntry<'_> {
         Ok(())
     }
 
+    /// The position, rotation and velocity of the usual sequenced entry, in either precision.
+    #[inline]
+    pub(crate) fn motion(&self) -> Option<(Vec3, Quat32, Vec3)> {
+        let (fields, r) = (self.header.fields, &mut Reader::new(self.body));
+        let position = match fields {
+            _ if self.ext != Ext(0) || fields.with(Fields::HALF, false) != Fields::MOTION => return None,
+            Fields::MOTION => r.get().ok()?,
+            _ => from_half3(r.get().ok()?),
+        };
+        Some((position, r.get().ok()?, from_half3(r.get().ok()?)))
+    }
+
     /// Writes the entry for a client of `version`. Protocol 29 has no angular velocity or precise rotation.
     #[inline]
     pub fn write_for(&self, version: u16, w: &mut Writer<'_>) {
@@ -277,10 +289,14 @@ pub fn to_half3(vector: Vec3) -> [f16; 3] {
 }
 
 #[inline]
-pub fn from_half3([x, y, z]: [f16; 3]) -> Vec3 {
-    let mut floats = [0.0; 4];
-    [x, y, z, f16::ZERO].convert_to_f32_slice(&mut floats);
-    Vec3::from_slice(&floats)
+pub fn from_half3(halves: [f16; 3]) -> Vec3 {
+    // Moved into an f32's places, the bits are the number times 2^-112. The library's way is a call that is not inlined.
+    const SCALE: f32 = (1u128 << 112) as f32;
+    Vec3::from(halves.map(|half| {
+        let bits = u32::from(half.to_bits());
+        let beyond = if half.is_finite() { 0 } else { f32::INFINITY.to_bits() };
+        f32::from_bits((bits & 0x8000) << 16 | (bits & 0x7FFF) << 13 | beyond) * SCALE
+    }))
 }
 
 /// Turns about Z, then X, then Y, each from 0 to 360.

@@ -122,6 +122,14 @@ fn all_52_ids_decode_and_no_other_does() {
 }
 
 #[test]
+fn every_half_widens_as_the_library_does() {
+    for half in (0..=u16::MAX).map(f16::from_bits) {
+        let got = from_half3([half; 3]).z;
+        assert!(got.to_bits() == half.to_f32().to_bits() || got.is_nan() && half.is_nan(), "{half}");
+    }
+}
+
+#[test]
 fn worked_examples() {
     assert_eq!(hex_of(&Quat32::from(Quat::IDENTITY)), "000208e0");
     assert_eq!(hex_of(&Quat48::from(Quat::IDENTITY)), "007000400020");

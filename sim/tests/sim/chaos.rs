@@ -56,7 +56,8 @@ fn play(seed: u64, safeguards: Safeguards, weaken: fn(&mut Sim)) -> Result<Sim, 
     let setup = Setup { seed, world: WorldSpec::grid(2, 15.0), safeguards, ..Setup::default() };
     let mut storm = Storm::gather(setup.with_walkers(WALKERS as u32 / 4));
     weaken(&mut storm.sim);
-    storm.sim.join(PLAYERS);
+    (0..PLAYERS).for_each(|number| _ = storm.sim.add_player(|config| config.compact_state = number % 2 == 0));
+    storm.sim.join(0);
     storm.sim.players.iter_mut().enumerate().for_each(|(lane, player)| player.route = shuttle(lane));
     storm.rage();
     storm.heal(ailment_of_play).map(|()| storm.sim)

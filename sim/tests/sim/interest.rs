@@ -74,6 +74,39 @@ fn movement_is_thinned_by_distance_and_priority() {
 }
 
 #[test]
+fn a_gateway_hears_little_of_what_no_client_is_near() {
+    let (mut sim, client) = wide_world();
+    let thing = sim.spawn(client, Spy::ID, at(-920.0, 150.0), 5);
+    let heard_in_four_seconds = |sim: &mut Sim| {
+        sim.run_ms(1000);
+        let before = sim.metric("nebula_gateway_received_updates_total");
+        sim.run_ms(4000);
+        sim.metric("nebula_gateway_received_updates_total") - before
+    };
+    assert!((4..=5).contains(&heard_in_four_seconds(&mut sim)));
+    sim.order(client, Order::Teleport.at(at(-880.0, 150.0)));
+    assert!(sim.raw[client].holds(thing) && updates(&sim.raw[client], thing) > 0);
+    assert_eq!(heard_in_four_seconds(&mut sim), 240);
+}
+
+#[test]
+fn what_approaches_enters_in_time_at_any_speed_and_where_it_is() {
+    for (speed, from) in [(2, 140.0), (20, 190.0), (100, 290.0), (400, 290.0)] {
+        let (mut sim, client) = wide_world();
+        let thing = sim.spawn(client, Spy::ID, away(-from), speed);
+        sim.until("it to enter", |sim| sim.raw[client].holds(thing));
+        let truth = sim.entity(nebula::EntityId(thing)).unwrap().position().x + 900.0;
+        let told = f64::from(sim.raw[client].spawns().last().unwrap().position.x);
+        // A view is evaluated four times a second.
+        assert!(truth < -120.0 + speed as f64 * 0.3, "at {speed} m/s it entered at {truth}");
+        assert!(
+            truth - told < speed as f64 * 0.05,
+            "at {speed} m/s it entered at {told}, and was at {truth}"
+        );
+    }
+}
+
+#[test]
 fn state_keeps_to_its_class_and_size_and_follows_its_containers_row() {
     let mut sim =
         Sim::new(Setup { world: Setup::row(16, 40.0), workers: 3, ..Setup::default() }.with_walkers(30));

@@ -4,6 +4,7 @@ mod admission;
 mod backend;
 mod carriers;
 mod chaos;
+mod compact;
 mod corners;
 mod failover;
 mod handover;

@@ -159,7 +159,13 @@ impl Worker {
         };
         (sent.transform, sent.container) = (body.transform, Some(body.container));
 
-        let mut peers = entity.ties.watchers.holding.peers().chain(entity.ties.band.peers()).peekable();
+        let watchers = &mut entity.ties.watchers;
+        let gateways = if fields.has(Fields::RELIABLE) {
+            watchers.holding
+        } else {
+            watchers.hearing(body.transform.position)
+        };
+        let mut peers = gateways.peers().chain(entity.ties.band.peers()).peekable();
         if peers.peek().is_none() {
             return;
         }

@@ -2,8 +2,9 @@
 
 use std::net::SocketAddr;
 
-use nebula_peers::{LinkChange, Peer, unbatch};
+use nebula_peers::{LinkChange, Peer};
 use nebula_wire::mesh::MeshMessage;
+use nebula_wire::unbatch;
 use nebula_wire::{DecodeError, EntityRedirect, InterestSubscribe, Message, Now, Pong};
 
 use super::Worker;
@@ -146,6 +147,13 @@ impl Worker {
                     &input.frames,
                     true,
                 );
+            }
+            (Peer::Gateway(slot), MeshMessage::Paces(paces)) => {
+                for pace in paces {
+                    if let Some(index) = self.entities.owned.get_index_of(&pace.net_id) {
+                        self.entities.owned.undisturbed(index).ties.watchers.set_pace(slot, pace.is_sparse);
+                    }
+                }
             }
             (Peer::Worker(worker), MeshMessage::Numbered(numbered)) => {
                 if self.courier.take(worker, numbered.number, self.tick) && !numbered.message.0.is_empty() {

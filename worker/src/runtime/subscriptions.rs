@@ -5,7 +5,8 @@ use std::ops::{BitAnd, BitOr, Not};
 
 use foldhash::{HashMap, HashSet};
 use nebula_peers::Peer;
-use nebula_wire::glam::DVec3;
+use nebula_wire::glam::{DVec3, Vec3};
+use nebula_wire::mesh::SPARSE_METRES;
 use nebula_wire::{Grid, InterestResync, InterestSubscribe, SubscribeFlags, region_set_hash};
 
 use super::Entity;
@@ -64,11 +65,32 @@ impl Not for GatewaySet {
 #[derive(Default)]
 pub(crate) struct Watchers {
     pub holding: GatewaySet,
+    /// Those that have no client near it, and where in its container they last heard that it was.
+    sparse: GatewaySet,
+    heard_at: Vec3,
     pub far: GatewaySet,
     /// The last of its far tier's periods in which it was sent.
     pub far_period: u64,
     /// The region and the version of the subscriptions for which `holding` is right.
     pub valid_for: Option<(u64, u64)>,
+}
+
+impl Watchers {
+    /// A gateway says so again after each spawn, so nothing here need follow `holding`.
+    pub fn set_pace(&mut self, slot: u8, is_sparse: bool) {
+        let gateway = GatewaySet::of(Some(slot));
+        self.sparse = if is_sparse { self.sparse | gateway } else { self.sparse & !gateway };
+    }
+
+    /// The gateways that are to get a sequenced entry with this position.
+    #[inline]
+    pub fn hearing(&mut self, position: Vec3) -> GatewaySet {
+        if position.distance_squared(self.heard_at) < SPARSE_METRES * SPARSE_METRES {
+            return self.holding & !self.sparse;
+        }
+        self.heard_at = position;
+        self.holding
+    }
 }
 
 #[derive(Default)]

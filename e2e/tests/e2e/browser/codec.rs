@@ -55,6 +55,46 @@ fn update(random: &mut StdRng) -> Value {
     json!({"bytes": hex::encode(&message), "before": transform_json(&before), "after": transform_json(&after)})
 }
 
+/// Compact messages with some lost, and what the Rust codec makes of each. The entities jolt by up to ten times more
+/// than the last, so that every width is used.
+fn compact_stream(random: &mut StdRng) -> Vec<Value> {
+    let (mut unpacker, mut packer) = (compact::Unpacker::default(), compact::Packer::default());
+    let mut entities =
+        [0, 1, 223, 224, 500, 8000].map(|it| (it, compact::Track::default(), Transform::default()));
+    let mut stream = Vec::new();
+    for tick in ((1 << 32) - 200..(1 << 32) + 200).map(Tick) {
+        packer.begin(tick.wire());
+        for (power, (handle, track, transform)) in (-4..).zip(&mut entities) {
+            let mut jolt =
+                || Vec3::from([(); 3].map(|()| random.random_range(-1.0..1.0))) * 10f32.powi(power);
+            transform.velocity = (transform.velocity + jolt()).clamp_length_max(30.0);
+            transform.position += transform.velocity * TICK_SECONDS + jolt() / 10.0;
+            transform.rotation = (Quat::from_scaled_axis(jolt()) * transform.rotation).normalize();
+            let (net_id, epoch, fields) = (u64::from(*handle), (tick.0 / 150) as u32, Fields::MOTION);
+            let fields = fields.with(Fields::HALF, *handle == 1);
+            let (header, mut whole) =
+                (EntryHeader { net_id, epoch, container: ContainerRef::None, fields }, Vec::new());
+            StateEntry { header, ext: Ext(0), transform: *transform }.encode(&mut whole);
+            track.advance(tick, &Reader::new(&whole).get().unwrap());
+            packer.push(compact::Handle(*handle), track.short(), &whole, 1000, |_| unreachable!("all fit"));
+        }
+        if random.random_bool(0.4) || (100..115).contains(&tick.wire()) {
+            continue;
+        }
+        packer.flush(|message| {
+            let describe = |entry: RawEntry<'_>| {
+                let mut after = Transform::default();
+                entry.apply(&mut after);
+                json!({"netId": entry.header.net_id.to_string(), "epoch": entry.header.epoch, "after": transform_json(&after)})
+            };
+            let mut missing = Vec::new();
+            let updates = Vec::from_iter(unpacker.unpack(&message[1..], &mut missing).unwrap().entries.iter().map(describe));
+            stream.push(json!({"bytes": hex::encode(message), "updates": updates, "missing": hex::encode(missing)}));
+        });
+    }
+    stream
+}
+
 fn moved(epoch: u32, tick: u32, container: ContainerRef, x: f32) -> String {
     let header = EntryHeader { net_id: PAWN, epoch, container, fields: Fields::MOTION };
     let transform = Transform { position: Vec3::X * x, ..Transform::default() };
@@ -227,7 +267,7 @@ fn from_client() -> Value {
             scope_key: "dungeon/red".into(),
             game_content_version: 4,
             ..Default::default()
-        }))
+        })) + &hex::encode(compact::REQUEST)
     };
     let mut packed = Vec::new();
     let frames = List::pack([InputFrame { tick: 1, payload: &[2, 3] }], &mut packed).unwrap();
@@ -250,6 +290,6 @@ fn the_client_reads_and_writes_what_the_rust_codec_does() {
     let updates: Vec<_> = (0..2000).map(|_| update(random)).collect();
     super::check(
         "client.js",
-        &json!({"updates": updates, "gateway": from_gateway(), "client": from_client()}),
+        &json!({"updates": updates, "compact": compact_stream(random), "gateway": from_gateway(), "client": from_client()}),
     );
 }

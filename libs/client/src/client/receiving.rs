@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use nebula_transport::{Delivery, DisconnectReason};
-use nebula_wire::{DecodeError, JoinRejected, Message, Now, RejectCode, Welcome};
+use nebula_wire::{DecodeError, JoinRejected, Message, Now, RejectCode, Welcome, compact, unbatch};
 
 use super::Client;
 use crate::clock::Clock;
@@ -70,22 +70,34 @@ impl Client {
         on_event: &mut Handler,
     ) {
         let version = self.config.protocol_version;
-        let mut handle = |message: Result<Message, DecodeError>| {
-            if let Err(error) =
-                message.and_then(|message| self.handle_message(now, port, delivery, message, on_event))
-            {
+        let mut handle = |bytes: &[u8]| {
+            let handled = match bytes {
+                [compact::STATE, body @ ..] => self.handle_compact(port, body, on_event),
+                _ => Message::decode_as(bytes, version)
+                    .and_then(|message| self.handle_message(now, port, delivery, message, on_event)),
+            };
+            if let Err(error) = handled {
                 self.view.stats.malformed += 1;
                 if self.view.stats.malformed.is_power_of_two() {
                     tracing::warn!(%error, total = self.view.stats.malformed, "ignored a message from the gateway");
                 }
             }
         };
-        match Message::decode_as(payload, version) {
-            Ok(Message::Batch(batch)) => {
-                batch.iter().for_each(|inner| handle(Message::decode_as(inner, version)))
-            }
-            message => handle(message),
+        unbatch(payload).for_each(&mut handle);
+    }
+
+    fn handle_compact(&mut self, port: Port, body: &[u8], on_event: &mut Handler) -> Result<(), DecodeError> {
+        let Some(link) = self.route.active.as_mut().filter(|link| link.port == port) else {
+            self.view.stats.ignored += 1;
+            return Ok(());
+        };
+        let missing = &mut self.scratch[0];
+        self.view.apply_batch(&link.unpacker.unpack(body, missing)?, on_event);
+        if !missing.is_empty() {
+            // The next short entry asks again.
+            let _ = link.send(Delivery::Sequenced, missing);
         }
+        Ok(())
     }
 
     fn handle_message(

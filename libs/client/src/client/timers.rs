@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use nebula_transport::{Delivery, DisconnectReason, Outbox};
-use nebula_wire::{Hello, HelloFlags, Message, Now, Ping, Role};
+use nebula_wire::{Hello, HelloFlags, Message, Now, PROTOCOL_VERSION, Ping, Role, compact};
 
 use super::Client;
 use crate::event::Handler;
@@ -113,7 +113,12 @@ impl Client {
             ..Hello::default()
         });
         match hello.to_vec() {
-            Ok(bytes) => self.route.say_hello(now, &bytes),
+            Ok(mut bytes) => {
+                if config.compact_state && config.protocol_version == PROTOCOL_VERSION {
+                    bytes.extend_from_slice(compact::REQUEST);
+                }
+                self.route.say_hello(now, &bytes)
+            }
             Err(_) => self.end(now, Ending::HelloTooLong, on_event),
         }
     }

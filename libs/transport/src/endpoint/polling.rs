@@ -28,14 +28,18 @@ impl Endpoint {
             if batch.is_empty() {
                 break;
             }
-            for peer in batch.drain(..) {
-                if let Some(deadline) = self.poll_record(peer, clock, inbox, outbox) {
-                    self.table.wake_at(peer, deadline.max(now + Duration::from_micros(1)));
-                }
-            }
+            batch.drain(..).for_each(|peer| self.attend(peer, clock, inbox, outbox));
         }
         self.batch = batch;
         self.staging.clear();
+    }
+
+    /// Writes what is queued for one link, ahead of the next [`Endpoint::poll`].
+    pub fn flush(&mut self, now: Instant, peer: PeerId, inbox: &mut Inbox, outbox: &mut Outbox) {
+        self.now = now;
+        if self.table.unmark_ready(peer) {
+            self.attend(peer, self.clock(), inbox, outbox);
+        }
     }
 
     /// When to call [`Endpoint::poll`] next, which is at once if anything is queued.
@@ -44,6 +48,12 @@ impl Endpoint {
             return Some(self.now);
         }
         self.table.next_timer().into_iter().chain(self.candidates.next_expiry()).min()
+    }
+
+    fn attend(&mut self, peer: PeerId, clock: i64, inbox: &mut Inbox, outbox: &mut Outbox) {
+        if let Some(deadline) = self.poll_record(peer, clock, inbox, outbox) {
+            self.table.wake_at(peer, deadline.max(self.now + Duration::from_micros(1)));
+        }
     }
 
     fn poll_record(

@@ -172,6 +172,11 @@ impl Table {
         }
     }
 
+    /// Returns whether it was ready.
+    pub fn unmark_ready(&mut self, peer: PeerId) -> bool {
+        self.slot(peer).is_some_and(|slot| std::mem::take(&mut slot.is_ready))
+    }
+
     pub fn wake_at(&mut self, peer: PeerId, at: Instant) {
         if let Some(slot) = self.slot(peer).filter(|slot| slot.wake_at.is_none_or(|armed| at < armed)) {
             slot.wake_at = Some(at);
@@ -196,10 +201,6 @@ impl Table {
             }
         }
         std::mem::swap(&mut self.ready, batch);
-        for &peer in &*batch {
-            if let Some(slot) = self.slot(peer) {
-                slot.is_ready = false;
-            }
-        }
+        batch.retain(|peer| self.unmark_ready(*peer));
     }
 }

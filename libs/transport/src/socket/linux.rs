@@ -1,4 +1,4 @@
-//! `recvmmsg`, and `sendmmsg` with `UDP_SEGMENT`.
+//! `recvmmsg` with `UDP_GRO`, and `sendmmsg` with `UDP_SEGMENT`.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -6,6 +6,7 @@ use std::mem::{self, MaybeUninit};
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV6, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 
 use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery, Ipv6PathMtuDiscovery};
 
@@ -18,12 +19,17 @@ const SEND_BATCH: usize = 32;
 /// A padded segment takes three slices.
 const SLICES_PER_RUN: usize = MAX_SEGMENTS * 3;
 const SEND_SLICES: usize = SLICES_PER_RUN * 3;
-/// From `linux/udp.h`. The `libc` crate has it for some C libraries only.
+/// From `linux/udp.h`. The `libc` crate has them for some C libraries only.
 const UDP_SEGMENT: libc::c_int = 103;
+const UDP_GRO: libc::c_int = 104;
+/// The most that the kernel puts together.
+const RUN_BYTES: usize = 1 << 16;
 
 pub struct Backend {
     /// Cleared for good if the kernel or the network device turns segmentation down.
     segments: AtomicBool,
+    /// Room to receive in, if the kernel may put datagrams together.
+    runs: Option<Mutex<Box<[MaybeUninit<u8>]>>>,
 }
 
 impl Backend {
@@ -36,25 +42,66 @@ impl Backend {
             sockopt::set_ipv6_mtu_discover(udp, Ipv6PathMtuDiscovery::PROBE)?;
         }
         // A kernel that predates the option would ignore it, and send a whole run as one datagram.
-        Ok(Self { segments: get_option::<1>(udp, libc::SOL_UDP, UDP_SEGMENT).is_some().into() })
+        Ok(Self { segments: get_option::<1>(udp, libc::SOL_UDP, UDP_SEGMENT).is_some().into(), runs: None })
     }
 
+    /// A kernel that cannot is left to deliver datagrams singly.
+    pub fn coalesce(&mut self, udp: &UdpSocket) {
+        let on: libc::c_int = 1;
+        // SAFETY: the kernel reads `size_of_val(&on)` bytes, from `on`.
+        let status = unsafe {
+            libc::setsockopt(
+                udp.as_raw_fd(),
+                libc::SOL_UDP,
+                UDP_GRO,
+                (&raw const on).cast(),
+                size_of_val(&on) as _,
+            )
+        };
+        self.runs = (status == 0).then(|| Box::new_uninit_slice(Self::RECEIVE_BATCH * RUN_BYTES).into());
+    }
+
+    /// Returns how many datagrams, or runs of them, it read.
     pub fn recv(&self, udp: &UdpSocket, handle: &mut impl FnMut(SocketAddr, &[u8])) -> io::Result<usize> {
-        // On the stack, so that a thousand sockets on one thread share the same warm memory.
-        let mut buffers = [const { MaybeUninit::<[u8; RECEIVE_BYTES]>::uninit() }; Self::RECEIVE_BATCH];
-        let mut slices = buffers
-            .each_mut()
-            .map(|buffer| libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: RECEIVE_BYTES });
-        // SAFETY: these are C structures, for which all zeros is a valid value.
-        let (mut names, mut headers): ([Name; Self::RECEIVE_BATCH], [libc::mmsghdr; Self::RECEIVE_BATCH]) =
-            unsafe { mem::zeroed() };
-        for ((header, name), slice) in headers.iter_mut().zip(&mut names).zip(&mut slices) {
-            header.msg_hdr.msg_name = (&raw mut *name).cast();
-            header.msg_hdr.msg_namelen = size_of::<Name>() as _;
-            header.msg_hdr.msg_iov = slice;
-            header.msg_hdr.msg_iovlen = 1;
+        match &self.runs {
+            Some(runs) => {
+                Self::recv_into(udp, &mut runs.lock().unwrap_or_else(PoisonError::into_inner), true, handle)
+            }
+            // On the stack, so that a thousand sockets on one thread share the same warm memory.
+            None => Self::recv_into(
+                udp,
+                &mut [MaybeUninit::uninit(); Self::RECEIVE_BATCH * RECEIVE_BYTES],
+                false,
+                handle,
+            ),
         }
-        // SAFETY: each header points to a name and a buffer of the sizes it states, which outlive the call.
+    }
+
+    fn recv_into(
+        udp: &UdpSocket,
+        space: &mut [MaybeUninit<u8>],
+        coalesces: bool,
+        handle: &mut impl FnMut(SocketAddr, &[u8]),
+    ) -> io::Result<usize> {
+        const COUNT: usize = Backend::RECEIVE_BATCH;
+        let (start, size) = (space.as_mut_ptr(), space.len() / COUNT);
+        let mut slices: [libc::iovec; COUNT] = std::array::from_fn(|index| libc::iovec {
+            iov_base: start.wrapping_add(index * size).cast(),
+            iov_len: size,
+        });
+        // SAFETY: these are C structures, for which all zeros is a valid value.
+        let (mut names, mut controls, mut headers): (
+            [Name; COUNT],
+            [Control<libc::c_int>; COUNT],
+            [libc::mmsghdr; COUNT],
+        ) = unsafe { mem::zeroed() };
+        for (index, libc::mmsghdr { msg_hdr: header, .. }) in headers.iter_mut().enumerate() {
+            (header.msg_name, header.msg_namelen) = ((&raw mut names[index]).cast(), size_of::<Name>() as _);
+            (header.msg_iov, header.msg_iovlen) = (&raw mut slices[index], 1);
+            header.msg_control = (&raw mut controls[index]).cast();
+            header.msg_controllen = if coalesces { size_of::<Control<libc::c_int>>() as _ } else { 0 };
+        }
+        // SAFETY: each header points to a name, a control and a buffer of the sizes it states, which outlive the call.
         let count = unsafe {
             libc::recvmmsg(udp.as_raw_fd(), headers.as_mut_ptr(), headers.len() as _, 0, std::ptr::null_mut())
         };
@@ -62,9 +109,18 @@ impl Backend {
         for index in 0..count {
             // SAFETY: the kernel wrote `msg_len` bytes to the buffer, and without MSG_TRUNC that is no more than fit.
             let data = unsafe {
-                std::slice::from_raw_parts(buffers[index].as_ptr().cast(), headers[index].msg_len as usize)
+                std::slice::from_raw_parts(
+                    slices[index].iov_base.cast::<u8>(),
+                    headers[index].msg_len as usize,
+                )
             };
-            handle(names[index].to_addr(), data);
+            let (from, Control { header, value }) = (names[index].to_addr(), &controls[index]);
+            match usize::try_from(*value) {
+                Ok(size @ 1..) if (header.cmsg_level, header.cmsg_type) == (libc::SOL_UDP, UDP_GRO) => {
+                    data.chunks(size).for_each(|datagram| handle(from, datagram))
+                }
+                _ => handle(from, data),
+            }
         }
         Ok(count)
     }
@@ -160,9 +216,9 @@ impl Name {
 
 /// The control message that gives a run's segment size.
 #[repr(C)]
-struct SegmentSize {
+struct Control<T> {
     header: libc::cmsghdr,
-    size: u16,
+    value: T,
 }
 
 /// The arguments of one `sendmmsg`.
@@ -171,7 +227,7 @@ struct Batch {
     /// The datagrams behind each header.
     counts: [usize; SEND_BATCH],
     names: [Name; SEND_BATCH],
-    controls: [SegmentSize; SEND_BATCH],
+    controls: [Control<u16>; SEND_BATCH],
     slices: [libc::iovec; SEND_SLICES],
     paddings: [[u8; LEAST_PADDING]; SEND_SLICES],
 }
@@ -207,16 +263,16 @@ impl Batch {
             self.counts[runs] = count;
             self.names[runs] = Name::new(route(last.to));
             let control = &mut self.controls[runs];
-            control.header.cmsg_len = (mem::offset_of!(SegmentSize, size) + size_of::<u16>()) as _;
+            control.header.cmsg_len = (mem::offset_of!(Control<u16>, value) + size_of::<u16>()) as _;
             (control.header.cmsg_level, control.header.cmsg_type) = (libc::SOL_UDP, UDP_SEGMENT);
-            control.size = segment_size as u16;
+            control.value = segment_size as u16;
             let header = &mut self.headers[runs].msg_hdr;
             header.msg_name = (&raw mut self.names[runs]).cast();
             header.msg_namelen = size_of::<Name>() as _;
             header.msg_iov = &raw mut self.slices[first_slice];
             header.msg_iovlen = (used - first_slice) as _;
             header.msg_control = (&raw mut *control).cast();
-            header.msg_controllen = if count > 1 { size_of::<SegmentSize>() as _ } else { 0 };
+            header.msg_controllen = if count > 1 { size_of::<Control<u16>>() as _ } else { 0 };
 
             runs += 1;
             datagrams = &datagrams[count..];

@@ -41,17 +41,36 @@ impl Socket {
 
     /// `[::]` listens on both families, or on IPv4 alone where the kernel has no IPv6.
     pub fn bind(addr: SocketAddr) -> io::Result<Self> {
+        Self::open(addr, false)
+    }
+
+    /// `count` sockets on one port. Linux gives all of a sender's datagrams to the same one, while none is closed.
+    pub fn bind_group(addr: SocketAddr, count: usize) -> io::Result<Vec<Self>> {
+        // Alone first, since a group would quietly join another that has the port.
+        let alone = Self::bind(addr)?;
+        if count == 1 {
+            return Ok(vec![alone]);
+        }
+        let addr = alone.local_addr;
+        drop(alone);
+        (0..count).map(|_| Self::open(addr, true)).collect()
+    }
+
+    fn open(addr: SocketAddr, shares_port: bool) -> io::Result<Self> {
         let socket = match socket2::Socket::new(Domain::for_address(addr), Type::DGRAM, None) {
             Err(error)
                 if addr.ip() == Ipv6Addr::UNSPECIFIED
                     && Errno::from_io_error(&error) == Some(Errno::AFNOSUPPORT) =>
             {
-                return Self::bind((Ipv4Addr::UNSPECIFIED, addr.port()).into());
+                return Self::open((Ipv4Addr::UNSPECIFIED, addr.port()).into(), shares_port);
             }
             socket => socket?,
         };
         if addr.is_ipv6() {
             socket.set_only_v6(false)?;
+        }
+        if shares_port {
+            rustix::net::sockopt::set_socket_reuseport(&socket, true)?;
         }
         socket.set_nonblocking(true)?;
         socket.set_recv_buffer_size(BUFFER_BYTES)?;
@@ -75,6 +94,13 @@ impl Socket {
             Ipv6Addr::UNSPECIFIED.into()
         };
         Self::bind((any, 0).into())
+    }
+
+    /// Lets the kernel hand over a sender's run of datagrams in one piece, which is cheaper where a few send much.
+    /// A run counts once towards [`Socket::RECEIVE_LIMIT`].
+    pub fn coalescing(mut self) -> Self {
+        self.backend.coalesce(&self.udp);
+        self
     }
 
     pub fn local_addr(&self) -> SocketAddr {

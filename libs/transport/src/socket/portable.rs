@@ -15,6 +15,8 @@ impl Backend {
         Ok(Self)
     }
 
+    pub fn coalesce(&mut self, _: &UdpSocket) {}
+
     pub fn recv(&self, udp: &UdpSocket, handle: &mut impl FnMut(SocketAddr, &[u8])) -> io::Result<usize> {
         let mut buffer = [0; RECEIVE_BYTES];
         let (size, from) = udp.recv_from(&mut buffer)?;

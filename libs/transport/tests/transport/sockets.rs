@@ -51,8 +51,12 @@ fn a_refused_datagram_is_counted_and_does_not_hold_up_the_rest() {
 
 #[test]
 fn segmented_runs_arrive_as_the_same_messages_within_the_mtu() {
-    let (sender, receiver) = (bind("127.0.0.1:0"), bind("127.0.0.1:0"));
-    let mut net = Network::new(1);
+    send_runs_to(bind("127.0.0.1:0"));
+    send_runs_to(bind("127.0.0.1:0").coalescing());
+}
+
+fn send_runs_to(receiver: Socket) {
+    let (sender, mut net) = (bind("127.0.0.1:0"), Network::new(1));
     net.add(Config::mesh());
     net.add(Config::mesh());
     // The link is made on the pretend network, under the receiving socket's address.
@@ -103,6 +107,19 @@ fn an_unread_socket_reports_the_kernels_drops() {
     sender.send(&mut outbox);
     assert!(receiver.kernel_drops() > 0);
     assert_eq!(readable([("sender", &sender), ("receiver", &receiver)]), ["receiver"]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_group_shares_out_senders_and_keeps_its_port_to_itself() {
+    let group = Socket::bind_group("127.0.0.1:0".parse().unwrap(), 2).unwrap();
+    let (address, mut outbox) = (group[0].local_addr(), Outbox::default());
+    assert!(Socket::bind_group(address, 2).is_err());
+    for _ in 0..64 {
+        outbox.push(address, b"hello");
+        bind("127.0.0.1:0").send(&mut outbox);
+    }
+    assert!(group.iter().all(|socket| !receive(socket, 1).is_empty()));
 }
 
 #[test]

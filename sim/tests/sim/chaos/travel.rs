@@ -159,6 +159,7 @@ pub fn travel(seed: u64) -> Result<Sim, String> {
     for (number, party) in PARTIES.into_iter().enumerate() {
         storm.sim.add_player(|config| {
             config.name = party.into();
+            config.compact_state = (seed + number as u64).is_multiple_of(2);
             config.scope_key = if number == HERMIT { "cell/home".into() } else { String::new() };
         });
     }
