@@ -6,6 +6,7 @@ mod clients;
 mod compare;
 mod entities;
 mod failover;
+mod gateway;
 mod idle;
 mod leases;
 mod ledger;
@@ -82,6 +83,8 @@ enum Case {
     Capacity(capacity::Args),
     /// Time each feature at a tenth of its usual size, at that size and at ten times it
     Breadth(breadth::Args),
+    /// Measure a gateway's processor time, memory and delay, with many players
+    Gateway(gateway::Args),
     /// Time a storm of encrypted joins on one gateway
     Join(clients::JoinArgs),
     /// Time how long clients go without state when their gateway is drained
@@ -121,6 +124,7 @@ pub fn run(Args { json, case }: Args) -> Result<()> {
         Case::Scale(args) => print(&scale::run(args)?, json),
         Case::Capacity(args) => print(&capacity::run(args)?, json),
         Case::Breadth(args) => print(&breadth::run(args)?, json),
+        Case::Gateway(args) => print(&gateway::run(args)?, json),
         Case::Join(args) => print(&clients::join_storm(args)?, json),
         Case::GatewayDrain(args) => print(&clients::lose_gateway(args, Signal::TERM)?, json),
         Case::GatewayKill(args) => print(&clients::lose_gateway(args, Signal::KILL)?, json),

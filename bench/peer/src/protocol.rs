@@ -1,15 +1,17 @@
-//! What is replicated: one component of 22 bytes, with a serialiser of its own.
+//! What is replicated: one component, with a serialiser of its own.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bevy::prelude::*;
 use bevy::state::app::StatesPlugin;
 use bevy_replicon::bytes::{Buf, Bytes};
+use bevy_replicon::postcard_utils;
 use bevy_replicon::prelude::*;
 use bevy_replicon::shared::replication::registry::ctx::{SerializeCtx, WriteCtx};
 use bevy_replicon_renet::renet::ConnectionConfig;
 use bevy_replicon_renet::{RenetChannelsExt, RepliconRenetPlugins};
 use nebula_trace::Pose;
+use nebula_wire::compact::Steps;
 use nebula_wire::{Quat32, Reader, Writer, from_half3, to_half3};
 
 /// The updates that clients have read.
@@ -22,11 +24,23 @@ pub struct Number(pub u32);
 #[derive(Component, PartialEq)]
 pub struct Motion(pub Pose);
 
-pub fn app() -> App {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Precision {
+    /// As protocol 30, in 22 bytes.
+    Exact,
+    /// As compact state, in integers of variable length.
+    Rounded,
+}
+
+pub fn app(precision: Precision) -> App {
+    let motion = match precision {
+        Precision::Exact => RuleFns::new(write_motion, read_motion),
+        Precision::Rounded => RuleFns::new(write_rounded, read_rounded),
+    };
     let mut app = App::new();
     let replicon = RepliconPlugins.set(ServerPlugin::new(PostUpdate));
     app.add_plugins((MinimalPlugins, StatesPlugin, replicon, RepliconRenetPlugins))
-        .replicate_with(RuleFns::new(write_motion, read_motion))
+        .replicate_with(motion)
         .replicate_with((RuleFns::new(write_number, read_number), ReplicationMode::Once))
         .finish();
     app
@@ -51,6 +65,21 @@ fn read_motion(_: &mut WriteCtx, message: &mut Bytes) -> Result<Motion> {
     message.advance(message.len() - r.remaining().len());
     DELIVERED.fetch_add(1, Ordering::Relaxed);
     Ok(Motion(pose))
+}
+
+fn write_rounded(_: &mut SerializeCtx, Motion(pose): &Motion, message: &mut Vec<u8>) -> Result {
+    let rotation = Quat32::from(pose.rotation);
+    let Steps([x, y, z, _, _, _, u, v, w, _]) =
+        Steps::new(pose.position, rotation, pose.velocity).ok_or("it is too far out")?;
+    Ok(postcard_utils::to_extend_mut(&([x, y, z, u, v, w], rotation.0.to_le_bytes()), message)?)
+}
+
+fn read_rounded(_: &mut WriteCtx, message: &mut Bytes) -> Result<Motion> {
+    let ([x, y, z, u, v, w], rotation) = postcard_utils::from_buf::<([i32; 6], [u8; 4]), _>(message)?;
+    let (steps, rotation) =
+        (Steps([x, y, z, 0, 0, 0, u, v, w, 0]), Quat32(u32::from_le_bytes(rotation)).into());
+    DELIVERED.fetch_add(1, Ordering::Relaxed);
+    Ok(Motion(Pose { position: steps.position(), rotation, velocity: steps.velocity() }))
 }
 
 fn write_number(_: &mut SerializeCtx, Number(number): &Number, message: &mut Vec<u8>) -> Result {

@@ -67,7 +67,20 @@ impl Walk {
 
 impl Workload {
     pub fn named(name: &str) -> Result<Self, &'static str> {
-        WORKLOADS.into_iter().find(|workload| workload.name == name).ok_or("it must be spread, crowd or wide")
+        let plaza = name.strip_prefix("plaza-").and_then(|clients| clients.parse().ok()).map(Self::plaza);
+        let listed = WORKLOADS.into_iter().find(|workload| workload.name == name);
+        listed.or(plaza).ok_or("it must be spread, crowd, wide or plaza-CLIENTS")
+    }
+
+    /// What [`Workload::named`] takes.
+    pub fn full_name(&self) -> String {
+        if self.name == "plaza" { format!("plaza-{}", self.clients) } else { self.name.into() }
+    }
+
+    /// Any number of clients, each of which sees about 100 entities.
+    pub fn plaza(clients: usize) -> Self {
+        let entities = clients.max(1000);
+        Self { name: "plaza", clients, entities, side: 22.5 * (entities as f64).sqrt() }
     }
 
     pub fn walks(&self, seed: u64) -> Vec<Walk> {

@@ -141,6 +141,10 @@ impl LiveMesh {
         Ok(self.http.get(url).send().await?.error_for_status()?.text().await?)
     }
 
+    pub async fn post(&self, url: &str, body: String) -> Result<String> {
+        Ok(self.http.post(url).body(body).send().await?.error_for_status()?.text().await?)
+    }
+
     /// The values of these series, which are written as `/metrics` prints them.
     pub async fn metrics<const N: usize>(&self, process: &DevProcess, series: [&str; N]) -> Result<[f64; N]> {
         let (page, mut values) = (self.get(&process.metrics).await?, [0.0; N]);

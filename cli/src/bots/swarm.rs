@@ -70,11 +70,7 @@ impl Swarm {
     pub fn start(mut plan: Plan) -> Result<Self> {
         plan.config.static_frames = plan.world.as_deref().map(super::static_frames).unwrap_or_default();
 
-        // Each bot has a socket, and the usual soft limit is 1,024. If this fails, opening one will say so.
-        let mut files = getrlimit(Resource::Nofile);
-        files.current =
-            files.current.max(Some(files.maximum.unwrap_or(u64::MAX).min(plan.count as u64 * 4 + 256)));
-        let _ = setrlimit(Resource::Nofile, files);
+        allow_sockets(plan.count);
 
         let thread_count =
             plan.count.div_ceil(BOTS_PER_THREAD).min(std::thread::available_parallelism()?.get());
@@ -135,6 +131,13 @@ impl Drop for Swarm {
     fn drop(&mut self) {
         let _ = self.join();
     }
+}
+
+/// Each client has a socket, and the usual soft limit is 1,024. If this fails, opening one will say so.
+pub fn allow_sockets(clients: usize) {
+    let mut files = getrlimit(Resource::Nofile);
+    files.current = files.current.max(Some(files.maximum.unwrap_or(u64::MAX).min(clients as u64 * 4 + 256)));
+    let _ = setrlimit(Resource::Nofile, files);
 }
 
 fn play(mut bots: Vec<Bot>, mut atlas: Atlas, shared: &Shared) -> std::io::Result<()> {

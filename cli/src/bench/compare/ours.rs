@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nebula::Call;
+use nebula_api::DevProcess;
 use nebula_client::{Config, Connection, Encryption, Event, Replica};
 use nebula_trace::{LAST_TICK, MEASURED_TICKS, WARM_UP_TICKS, Walk, Workload, check_final_world, cpu_time};
 use nebula_wire::{Now, Reader, Tick};
@@ -19,6 +20,14 @@ const POLL_EVERY: Duration = Duration::from_millis(4);
 const PATIENCE_TICKS: u64 = 1800;
 /// For what has gone out of range to be dropped.
 const SETTLING_TICKS: u64 = 120;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Variant {
+    Protocol30,
+    Compact,
+    /// Protocol 30, and a second worker that keeps a copy.
+    Shadowed,
+}
 
 /// In nanoseconds and bytes for each delivered update.
 pub struct Cost {
@@ -87,26 +96,43 @@ pub fn walking_time(walks: &[Walk]) -> f64 {
     cpu_time(walk).as_nanos() as f64
 }
 
-pub async fn measure(workload: Workload, seed: u64, has_shadow: bool) -> Result<Cost> {
-    let environment = [
+/// A mesh that plays the trace, and its gateway.
+pub async fn start_mesh(
+    workload: Workload,
+    seed: u64,
+    has_shadow: bool,
+    settings: &[(&str, String)],
+) -> Result<(LiveMesh, DevProcess)> {
+    let trace = [
         ("TRACE_PROGRAM", std::env::current_exe()?.display().to_string()),
-        ("TRACE_CASE", workload.name.into()),
+        ("TRACE_CASE", workload.full_name()),
         ("TRACE_SEED", seed.to_string()),
+    ];
+    let pool = json!({"replicas": 1, "warm": u8::from(has_shadow)});
+    let flags = ["--worker-cmd", "\"$TRACE_PROGRAM\" bench compare-worker"];
+    let mesh = LiveMesh::start_in(&world_of(workload), pool, &[&trace, settings].concat(), &flags).await?;
+    let gateway = mesh.manifest()?.processes.into_iter().find(|process| process.role == "gateway");
+    Ok((mesh, gateway.context("the mesh has no gateway")?))
+}
+
+fn world_of(workload: Workload) -> WorldSpec {
+    WorldSpec::grid(1, workload.side)
+}
+
+pub async fn measure(workload: Workload, seed: u64, variant: Variant) -> Result<Cost> {
+    let settings = [
         ("NEBULA_NO_RATE_TIERS", true.to_string()),
         ("NEBULA_CLIENT_BYTES_PER_SECOND", u32::MAX.to_string()),
     ];
-    let (world, pool) =
-        (WorldSpec::grid(1, workload.side), json!({"replicas": 1, "warm": u8::from(has_shadow)}));
-    let flags = ["--worker-cmd", "\"$TRACE_PROGRAM\" bench compare-worker"];
-    let mesh = LiveMesh::start_in(&world, pool, &environment, &flags).await?;
-    let gateway = mesh.manifest()?.processes.into_iter().find(|process| process.role == "gateway");
-    let gateway = gateway.and_then(|gateway| gateway.udp).context("the mesh has no gateway")?;
-    let static_frames = crate::bots::static_frames(&nebula_world::World::new(&world)?);
+    let (mesh, gateway) = start_mesh(workload, seed, variant == Variant::Shadowed, &settings).await?;
+    let gateway = gateway.udp.context("the gateway has no address")?;
+    let static_frames = crate::bots::static_frames(&nebula_world::World::new(&world_of(workload))?);
     let open = |number: usize| {
         let (encryption, static_frames) = (Encryption::Require { pin: None }, static_frames.clone());
         Connection::open(Config {
             encryption,
             static_frames,
+            compact_state: variant == Variant::Compact,
             ..Config::new(vec![gateway], number.to_string())
         })
     };
