@@ -150,8 +150,8 @@ impl Worker {
             }
             (Peer::Gateway(slot), MeshMessage::Paces(paces)) => {
                 for pace in paces {
-                    if let Some(index) = self.entities.owned.get_index_of(&pace.net_id) {
-                        self.entities.owned.undisturbed(index).ties.watchers.set_pace(slot, pace.is_sparse);
+                    if let Some(entity) = self.entities.owned.get_mut(&pace.net_id) {
+                        entity.ties.watchers.set_pace(slot, pace.is_sparse);
                     }
                 }
             }

@@ -7,14 +7,16 @@
 use std::hint::black_box;
 
 use nebula_wire::glam::{DVec3, Vec3};
-use nebula_wire::{ContainerRef, Grid, Tick, Transform};
+use nebula_wire::{ContainerRef, Grid, TICK_SECONDS, Tick, Transform};
 use nebula_world::Atlas;
 
+use super::subscriptions::UNHEARD_METRES;
 use super::{Entity, Rest, Worker, fields};
 use crate::stage::Space;
 
 /// An entity that has not run, and is not parked, is still looked over this often.
 const IDLE_TICKS: u64 = 14;
+const DISTANT_TICKS: u64 = 8;
 /// How many entities are published together.
 const BATCH: usize = 32;
 /// A leash allows for this much more speed, as a factor and then in metres a second.
@@ -39,8 +41,17 @@ pub(crate) struct Leash {
     low: Vec3,
     high: Vec3,
     speed_squared: f32,
-    /// A gateway, a ghost or its shadow must hear of each change.
-    is_followed: bool,
+    audience: Audience,
+}
+
+/// Who must hear of an entity's changes.
+#[derive(Clone, Copy)]
+enum Audience {
+    Nobody,
+    /// Only gateways that have no client near it, for which one tick in [`DISTANT_TICKS`] will do.
+    Distant,
+    /// A client, a ghost or, for a map, its shadow.
+    Near,
 }
 
 impl Leash {
@@ -102,7 +113,11 @@ impl Worker {
         if !(leash.holds(&entity.body.transform, tick) && entity.has_sound_pose()) {
             return false;
         }
-        let is_followed = leash.is_followed;
+        let is_followed = match leash.audience {
+            Audience::Nobody => false,
+            Audience::Distant => tick.0.wrapping_add(entity.body.id).is_multiple_of(DISTANT_TICKS),
+            Audience::Near => true,
+        };
         entity.body.record(tick, world);
         entity.note_changes();
         if is_followed {
@@ -118,13 +133,9 @@ impl Worker {
         // Ties are seldom in the cache. Read together, their misses overlap.
         for Entity { ties, .. } in followed.iter().map(|index| &self.entities.owned[*index]) {
             let vars = ties.fields.as_ref().map(|fields| fields.vars.len());
-            black_box((
-                ties.watchers.holding.is_empty(),
-                ties.sent.transform.position.x,
-                ties.sent.is_final(),
-                vars,
-                ties.band.next_survey,
-            ));
+            let (watchers, sent) = (&ties.watchers, &ties.sent);
+            black_box((vars, ties.motion, sent.transform.position, sent.is_final()));
+            black_box((watchers.are_all_sparse(), watchers.heard_at, ties.band.workers().next()));
         }
         for index in followed.drain(..) {
             let entity = self.entities.owned.undisturbed(index);
@@ -203,9 +214,16 @@ impl Worker {
             low: body.transform.position - reach(below),
             high: body.transform.position + reach(above),
             speed_squared: speed * speed,
-            is_followed: !ties.watchers.holding.is_empty()
-                || ties.band.workers().next().is_some()
-                || body.prefab.has_maps,
+            audience: match ties.watchers.holding {
+                _ if ties.band.workers().next().is_some() || body.prefab.has_maps => Audience::Near,
+                holding if holding.is_empty() => Audience::Nobody,
+                _ if ties.watchers.are_all_sparse()
+                    && speed * TICK_SECONDS * DISTANT_TICKS as f32 <= UNHEARD_METRES =>
+                {
+                    Audience::Distant
+                }
+                _ => Audience::Near,
+            },
         }
     }
 }

@@ -11,6 +11,9 @@ use nebula_wire::{Grid, InterestResync, InterestSubscribe, SubscribeFlags, regio
 
 use super::Entity;
 
+/// How far an entity that only sparse gateways hold may go between two calls of [`Watchers::hearing`].
+pub(super) const UNHEARD_METRES: f32 = 1.0;
+
 /// A set of gateway slots.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct GatewaySet(u128);
@@ -67,7 +70,7 @@ pub(crate) struct Watchers {
     pub holding: GatewaySet,
     /// Those that have no client near it, and where in its container they last heard that it was.
     sparse: GatewaySet,
-    heard_at: Vec3,
+    pub heard_at: Vec3,
     pub far: GatewaySet,
     /// The last of its far tier's periods in which it was sent.
     pub far_period: u64,
@@ -82,10 +85,15 @@ impl Watchers {
         self.sparse = if is_sparse { self.sparse | gateway } else { self.sparse & !gateway };
     }
 
+    #[inline]
+    pub fn are_all_sparse(&self) -> bool {
+        (self.holding & !self.sparse).is_empty()
+    }
+
     /// The gateways that are to get a sequenced entry with this position.
     #[inline]
     pub fn hearing(&mut self, position: Vec3) -> GatewaySet {
-        if position.distance_squared(self.heard_at) < SPARSE_METRES * SPARSE_METRES {
+        if position.distance_squared(self.heard_at) < (SPARSE_METRES - UNHEARD_METRES).powi(2) {
             return self.holding & !self.sparse;
         }
         self.heard_at = position;
