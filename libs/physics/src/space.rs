@@ -24,6 +24,9 @@ const SLACK: f64 = 1.0;
 /// A ghost's pose can jump by this many ticks of travel when datagrams bunch up.
 const BUNCHED_TICKS: f64 = 4.0;
 
+/// rapier may need this many steps after a change to wake what it touches. After that a step would do nothing.
+const SETTLING_STEPS: u32 = 3;
+
 struct Tracked {
     handle: RigidBodyHandle,
     /// As last taken or, for a kinematic body, put.
@@ -36,6 +39,8 @@ pub struct Space {
     physics: PhysicsWorld,
     tracked: IndexMap<u64, Tracked, FixedState>,
     level: Level,
+    /// Steps since a body came, went, moved or was awake.
+    still_steps: u32,
 }
 
 impl Space {
@@ -46,21 +51,27 @@ impl Space {
         if let Some(height) = floor {
             physics.insert_collider(colliders::floor(height), None);
         }
-        Self { physics, tracked: IndexMap::default(), level: Level::default() }
+        Self { physics, tracked: IndexMap::default(), level: Level::default(), still_steps: 0 }
     }
 
     pub fn put(&mut self, body: &Body, world: &World) {
         let physics = &mut self.physics;
+        if self.tracked.get(&body.id).is_none_or(|tracked| has_moved(&tracked.last, body)) {
+            self.still_steps = 0;
+        }
         let tracked = self.tracked.entry(body.id).or_insert_with(|| insert(physics, body));
         if tracked.last.dynamic != body.dynamic || !is_same_shape(tracked.last.shape, body.shape) {
             physics.remove_body(tracked.handle);
-            *tracked = insert(physics, body);
+            (*tracked, self.still_steps) = (insert(physics, body), 0);
         }
         tracked.is_listed = true;
         if body.dynamic.is_none() {
             return follow(physics, tracked, body);
         }
         let is_resting = overrule(physics, tracked, body);
+        if !is_resting {
+            self.still_steps = 0;
+        }
         if body.space == WORLD_SPACE && (!is_resting || self.level.is_surveying()) {
             self.level.load(physics, world, body.position, tracked.reach + travel(body) + SLACK);
         }
@@ -71,13 +82,20 @@ impl Space {
         self.tracked.retain(|_, tracked| {
             std::mem::take(&mut tracked.is_listed) || {
                 self.physics.remove_body(tracked.handle);
+                self.still_steps = 0;
                 false
             }
         });
         let is_needed = self.tracked.values().any(|tracked| tracked.last.dynamic.is_some());
         if is_needed {
+            if self.level.is_surveying() {
+                self.still_steps = 0;
+            }
             self.level.end_step(&mut self.physics);
-            self.physics.step();
+            if self.still_steps < SETTLING_STEPS {
+                self.physics.step();
+            }
+            self.still_steps += 1;
         }
         is_needed
     }
