@@ -53,8 +53,9 @@ impl Worker {
         let lateness = (TICK_PERIOD * (present - self.tick) as u32).saturating_sub(until_next);
         self.metrics.tick_lateness.observe(lateness.as_secs_f64());
 
-        self.budget =
-            Budget { announcements: Allowance(1000), ghosts: Allowance(250), riders: Allowance(256) };
+        // A move costs more on each tick that it lasts, so a larger one must not last longer.
+        let ghosts = Allowance((self.entities.owned.len() as u32 / 8).max(250));
+        self.budget = Budget { announcements: Allowance(1000), ghosts, riders: Allowance(256) };
         self.tick = tick;
         let mut laps = [started; 5];
         self.catch_up(tick, &world);
