@@ -36,6 +36,9 @@ pub struct Args {
     workers: u16,
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=64))]
     gateways: u16,
+    /// Play as stock clients do, without compact state
+    #[arg(long)]
+    stock: bool,
     /// A database that no mesh uses [default: SQLite in a temporary directory]
     #[arg(long, env = "NEBULA_BENCH_DATABASE_URL", hide_env_values = true, value_name = "URL")]
     database_url: Option<String>,
@@ -101,6 +104,7 @@ async fn play(args: &Args, players: usize) -> Result<Trial> {
 
     let mut plan = Plan::new(gateways.collect(), players);
     plan.config.encryption = Encryption::Require { pin: Some(mesh.fingerprint()?) };
+    plan.config.compact_state = !args.stock;
     (plan.world, plan.fights) = (Some(Arc::new(World::new(&world)?)), true);
     let mut swarm = Swarm::start(plan)?;
     sleep(SETTLE).await;
