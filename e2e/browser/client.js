@@ -57,7 +57,8 @@ test("compact state unpacks as in Rust, and the client asks for what it missed",
     link.hear(bytes);
     assert.equal(link.sequenced.join(), missing);
   });
-  assert.ok(vectors.compact.some(({ missing }) => missing) && vectors.compact.some(({ bytes }) => bytes.length < 2 * 120));
+  const isMostlyShort = ({ bytes, updates }) => updates.length === 6 && fromHex(bytes).length < 4 * 41;
+  assert.ok(vectors.compact.some(({ missing }) => missing) && vectors.compact.filter(isMostlyShort).length > 100);
   assert.throws(() => decode(fromHex(vectors.compact.at(-1).bytes.slice(0, -2)), unpacker), RangeError);
 });
 

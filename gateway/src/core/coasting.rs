@@ -33,6 +33,8 @@ pub struct Latest {
     coast_ticks: u8,
 
     stride: u8,
+    /// Of all before its numbers, which an entry must repeat to go the short way.
+    header_len: u8,
     len: u8,
     bytes: [u8; MAX_ENTRY_BYTES],
 }
@@ -48,6 +50,7 @@ impl Latest {
         coast_ticks: 0,
 
         stride: 0,
+        header_len: 0,
         len: 0,
         bytes: [0; MAX_ENTRY_BYTES],
     };
@@ -87,30 +90,25 @@ impl Latest {
 
     /// Lets the entries that follow take the short way, for an entity that goes `step` in a tick.
     pub fn let_coast(&mut self, step: Vec3) {
+        let mut numbers = Reader::new(self.bytes());
+        _ = (numbers.get::<EntryHeader>(), numbers.get::<Ext>());
+        self.header_len = self.len - numbers.remaining().len() as u8;
         let ticks = ((COAST_METRES / step.length()) as u8).min(MAX_COAST_TICKS);
         // Clients must be given a new replica when the wire's tick wraps.
         self.coast_ticks = (!self.tick.wire()).min(ticks.into()) as u8;
     }
 
-    /// Takes an entry if it may go the short way. Returns whether it did.
+    /// Takes an entry, if it may go the short way. Returns whether it did.
     #[inline]
-    pub fn coast(
-        &mut self,
-        now: Instant,
-        tick: Tick,
-        worker: u16,
-        entry: &RawEntry<'_>,
-        bytes: &[u8],
-    ) -> bool {
-        let (ticks, r) = (tick - self.tick, &mut Reader::new(self.bytes()));
+    pub fn coast(&mut self, now: Instant, tick: Tick, worker: u16, net_id: u64, bytes: &[u8]) -> bool {
+        let (ticks, header) = (tick - self.tick, ..usize::from(self.header_len));
         let is_alike = (1..=self.coast_ticks.into()).contains(&ticks)
             && worker == self.worker
-            && r.get::<EntryHeader>() == Ok(entry.header)
-            && r.get::<Ext>() == Ok(entry.ext);
+            && bytes.get(header) == Some(&self.bytes[header]);
         if is_alike {
             (self.coast_ticks, self.ahead, self.stride) =
                 (self.coast_ticks - ticks as u8, Some(now), ticks as u8);
-            self.replace(tick, worker, entry.header.net_id, bytes);
+            self.replace(tick, worker, net_id, bytes);
         }
         is_alike
     }

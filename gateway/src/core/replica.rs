@@ -247,6 +247,7 @@ pub struct Replicas {
     slab: Slab<Replica>,
     /// By slot, and apart from the rest, because the fan-out reads nothing else.
     pub latest: Vec<Latest>,
+
     /// Only of those that a client with compact state holds, or did lately.
     pub tracks: Slab<Track>,
     by_id: HashMap<u64, ReplicaSlot>,

@@ -7,14 +7,13 @@ use nebula_wire::{
     RawEntry, Reader, StateBatch, StateEntry, StatePacket, TICK_PERIOD, Tick, Writer,
 };
 
-use smallvec::SmallVec;
-
 use super::Gateway;
 use super::client::{ClientSlot, ReplicaSlot};
+
 use super::replica::Replica;
 
 /// As many entries as are looked up together.
-const GROUP: usize = 32;
+const GROUP: usize = 40;
 
 /// An encoded entry in the layout of a client's protocol.
 #[inline]
@@ -34,34 +33,33 @@ impl Gateway {
         let tick = Tick::widen(batch.tick, self.clock.tick());
         self.fanout.on_state(now);
         self.metrics.received_updates.inc_by(batch.entries.len() as u64);
-        let (mut encoded, mut r) =
-            (std::mem::take(&mut self.fanout.entry), Reader::new(&message[StatePacket::HEADER_BYTES..]));
-        let mut entries = (0..batch.entries.len()).map(|_| {
-            let (rest, entry) = (r.remaining(), r.get::<RawEntry>().expect("the batch was decoded"));
-            (entry, &rest[..rest.len() - r.remaining().len()])
-        });
+        let mut encoded = std::mem::take(&mut self.fanout.entry);
+        let (r, mut left) = (&mut Reader::new(&message[StatePacket::HEADER_BYTES..]), batch.entries.len());
         // Each step is a cache miss for each entry. Taken for a group at a time, the misses overlap.
-        let (mut group, mut slots) = (SmallVec::<[_; GROUP]>::new(), [None; GROUP]);
-        while entries.len() > 0 {
-            group.clear();
-            group.extend(entries.by_ref().take(GROUP));
-            let slots = &mut slots[..group.len()];
-            for (slot, (entry, _)) in slots.iter_mut().zip(&group) {
-                *slot = self.replicas.slot_of(entry.header.net_id);
+        let mut group = [(0, &[][..], None); GROUP];
+        while left > 0 {
+            let (group, replicas) = (&mut group[..left.min(GROUP)], &mut self.replicas);
+            left -= group.len();
+            for (net_id, bytes, _) in &mut *group {
+                let rest = r.remaining();
+                *net_id = r.get::<RawEntry>().expect("the batch was decoded").header.net_id;
+                *bytes = &rest[..rest.len() - r.remaining().len()];
             }
-            slots.iter().flatten().for_each(|slot| self.replicas.latest[*slot as usize].touch());
-            for (slot, (entry, bytes)) in slots.iter_mut().zip(&group) {
-                if slot.is_none() {
-                    self.metrics.stale.inc();
-                }
+            group.iter_mut().for_each(|(net_id, _, slot)| *slot = replicas.slot_of(*net_id));
+            for (.., slot) in &*group {
+                slot.map_or_else(|| self.metrics.stale.inc(), |slot| replicas.latest[slot as usize].touch());
+            }
+            for (net_id, bytes, slot) in &mut *group {
                 slot.take_if(|slot| {
-                    self.replicas.latest[*slot as usize].coast(now.mono, tick, worker, entry, bytes)
+                    replicas.latest[*slot as usize].coast(now.mono, tick, worker, *net_id, bytes)
                 });
             }
-            slots.iter().flatten().for_each(|slot| self.replicas[*slot].touch());
-            for (slot, (entry, _)) in slots.iter().zip(&group) {
-                if let Some(slot) = slot.filter(|slot| self.accept_owner(*slot, worker, entry.header.epoch)) {
-                    self.on_entry(now, slot, tick, *entry, &mut encoded);
+            let others = group.iter().filter_map(|(_, bytes, slot)| Some((*bytes, (*slot)?)));
+            others.clone().for_each(|(_, slot)| replicas[slot].touch());
+            for (bytes, slot) in others {
+                let entry: RawEntry = Reader::new(bytes).get().expect("the batch was decoded");
+                if self.accept_owner(slot, worker, entry.header.epoch) {
+                    self.on_entry(now, slot, tick, entry, &mut encoded);
                 }
             }
         }

@@ -83,10 +83,36 @@ fn a_gateway_hears_little_of_what_no_client_is_near() {
         sim.run_ms(4000);
         sim.metric("nebula_gateway_received_updates_total") - before
     };
-    assert!((4..=5).contains(&heard_in_four_seconds(&mut sim)));
+    assert!((5..=7).contains(&heard_in_four_seconds(&mut sim)), "that is once in 3 to 4 m");
     sim.order(client, Order::Teleport.at(at(-880.0, 150.0)));
     assert!(sim.raw[client].holds(thing) && updates(&sim.raw[client], thing) > 0);
     assert_eq!(heard_in_four_seconds(&mut sim), 240);
+}
+
+#[test]
+fn a_spawn_has_the_newest_pose() {
+    let (mut sim, client) = wide_world();
+    let thing = sim.spawn(client, Spy::ID, away(5.0), 3);
+    for _ in 0..6 {
+        let other = sim.enter("g1", RawClient::hello());
+        sim.run_ms(350);
+        let spawned = sim.raw[other].log.iter().find_map(|it| match it.message() {
+            Message::EntitySpawn(spawn) if spawn.net_id == thing => Some((it.at, spawn.position.x)),
+            _ => None,
+        });
+        let (at, x) = spawned.unwrap();
+        let mut seen = nebula_wire::Transform::default();
+        for received in sim.raw[client].log.iter().filter(|it| it.at <= at) {
+            if let Message::WorldState(batch) = received.message() {
+                batch
+                    .entries
+                    .iter()
+                    .filter(|it| it.header.net_id == thing)
+                    .for_each(|it| it.apply(&mut seen));
+            }
+        }
+        assert_eq!(x, seen.position.x);
+    }
 }
 
 #[test]

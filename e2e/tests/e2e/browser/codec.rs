@@ -78,7 +78,7 @@ fn compact_stream(random: &mut StdRng) -> Vec<Value> {
             track.advance(tick, &Reader::new(&whole).get().unwrap());
             packer.push(compact::Handle(*handle), track.short(), &whole, 1000, |_| unreachable!("all fit"));
         }
-        if random.random_bool(0.4) || (100..115).contains(&tick.wire()) {
+        if random.random_bool(0.4) || (40..55).contains(&tick.wire()) {
             continue;
         }
         packer.flush(|message| {
