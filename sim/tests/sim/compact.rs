@@ -69,6 +69,8 @@ fn it_agrees_with_protocol_30_through_loss_handovers_carriers_failures_and_the_w
         let mut yard = Yard::new(Setup { seed, start, world, warm: 1, gateways: 2, ..Setup::default() });
         let seats = witnesses(&mut yard);
         tumblers(&mut yard, &[1.3, 2.1, 3.7, 7.3, 31.0, 93.0, 107.0, 119.0]);
+        // At the slowest rate tier, every loss is too long to bridge.
+        yard.thing(at(30.0, 100.0), Vec3::Y * 0.7);
         let ship =
             yard.add(Spawn::new(Ship { spin: 0.2, ..Ship::default() }, at(-9.0, -22.0)).moving(Vec3::X));
         yard.thing(at(12.0, -3.0), Vec3::Y * 0.7);
@@ -81,6 +83,7 @@ fn it_agrees_with_protocol_30_through_loss_handovers_carriers_failures_and_the_w
         let owner = yard.owner_of("c1");
         yard.kill(&owner);
         yard.run_ms(5000);
+        assert!(yard.metric("nebula_gateway_repeated_updates_total") > 0);
         yard.terminate("g1");
         yard.run_ms(5000);
 
@@ -97,7 +100,6 @@ fn it_agrees_with_protocol_30_through_loss_handovers_carriers_failures_and_the_w
                 && rounded.iter().any(|((.., tick), _)| *tick > 1 << 31)
         );
         assert!(rounded.iter().any(|((_, epoch, _), _)| *epoch > 16), "none was restored");
-        assert!(yard.metric("nebula_gateway_repeated_updates_total") > 0);
     }
 }
 
