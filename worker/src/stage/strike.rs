@@ -78,6 +78,9 @@ impl Reach {
         }
         found.sort_unstable();
         found.dedup();
+        let is_overlooked =
+            |body: &Body| found.binary_search(&body.id).is_err() && self.touch(then, body).is_some();
+        debug_assert!(!then.entities.bodies().any(is_overlooked), "the grid has lost a victim");
         found
     }
 
