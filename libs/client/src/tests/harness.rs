@@ -215,7 +215,10 @@ impl Rig {
             for event in inbox.iter() {
                 if let nebula_transport::Event::Message { peer, delivery, payload } = event {
                     gateway.received.push((tick, delivery, payload.to_vec()));
-                    gateway.answer(peer, tick, Message::decode(payload).unwrap());
+                    match payload {
+                        [compact::MISSING, handles @ ..] => _ = compact::read_missing(handles).unwrap(),
+                        _ => gateway.answer(peer, tick, Message::decode(payload).unwrap()),
+                    }
                 }
             }
             while let Some(job) = gateway.endpoint.poll_handshake() {
